@@ -193,16 +193,29 @@ typedef void RopeOp(Backend *, Tensor x, Tensor cos_sin, bool back);
 
 /* ---- A linear layer, fused with the ops around it ---- */
 
+/* A LoRA adapter's share of a matmul, given h = x A^T. Each piece adds scale * h_i B_i^T to some of the outputs. Both
+ * tensors have the compute type. */
+enum { MAX_LOW_RANK_PIECES = 3 };
+typedef struct {
+    Tensor h, b; /* (N, the ranks of all pieces), and (the outputs of all pieces, rank) */
+    float scale;
+    struct {
+        int32_t output, outputs; /* the first, and how many: 0 for a piece that is absent */
+        int32_t h_col, b_row;
+    } pieces[MAX_LOW_RANK_PIECES];
+} LowRank;
+
 /* For decoding, where launches and passes over memory cost more than arithmetic. It gives what the plain ops give, to
  * rounding, in this order; each part is optional.
  *   norm        x is the F32 residual stream, and is normalised first; else x has the compute type
  *   matmul      x weight^T + bias; weight (outputs, inputs) has the compute type or is Q8, and bias the compute type
+ *   low_rank    is added
  *   cos_sin     the first `rotated` columns are rotated, as RopeOp does
  *   cache       the last cache.cols columns go to row cache_rows[n] of the KV cache, unless that is NONE; those
  *               columns of `out` are then left undefined
  *   activates   as ActivationOp, which halves the columns if out has half of weight's rows; never with RoPE or a cache
- *   adds        out is the F32 residual stream, and is added to; never with any part but the matmul
- * With no part but the norm and the matmul, out may be F32 too, as logits are. All but x and out may be read while
+ *   adds        out is the F32 residual stream, and is added to; never with any part but the matmul and low_rank
+ * With no part but the first three, out may be F32 too, as logits are. All but x, h and out may be read while
  * earlier ops still run: between an op that writes them and this one there must be a copy_rows or an upload. */
 typedef struct {
     DType compute;
@@ -213,6 +226,7 @@ typedef struct {
     const int32_t *cache_rows;
     bool activates, adds;
     Activation activation;
+    LowRank low_rank;
 } FusedLinear;
 typedef void FusedLinearOp(Backend *, const FusedLinear *);
 
@@ -259,9 +273,20 @@ typedef void CombineBackwardOp(Backend *, Tensor dx, Tensor dlogits, Tensor dy, 
 
 /* losses[n] = -log softmax(logits[n])[targets[n]]. logits is (N, V), F32 or the compute type.
  * Given `gradient_scale`, the logits are replaced by *gradient_scale times their gradient, and the columns from V to
- * the stride by zeros: the vocabulary is padded for the matmuls' sake. */
-typedef void CrossEntropyOp(Backend *, float *losses, Tensor logits, const int32_t *targets,
+ * the stride by zeros: the vocabulary is padded for the matmuls' sake. `weights` (N) is optional, and multiplies each
+ * row's gradient but not its loss. */
+typedef void CrossEntropyOp(Backend *, float *losses, Tensor logits, const int32_t *targets, const float *weights,
                             const float *gradient_scale);
+
+/* With p = softmax(teacher[n]) and q = softmax(logits[n]): losses[n] = KL(p, q) = the sum of p log(p / q), or KL(q, p)
+ * if `reverse`. Both are (N, V), and on a GPU their types may differ. The gradient is as for the cross-entropy. */
+typedef struct {
+    float *losses;
+    Tensor logits, teacher;
+    bool reverse;
+    const float *gradient_scale;
+} KlDivergence;
+typedef void KlDivergenceOp(Backend *, const KlDivergence *);
 
 /* hits[n] = 1 if targets[n] is the likeliest token of logits[n], the lowest id among equals, and else 0. The logits are
  * as for the cross-entropy, and every row has a target. */
@@ -370,6 +395,7 @@ typedef void TopTokensOp(Backend *, Scored *top, int k, Tensor logits);
     X(CombineOp, combine)                                     \
     X(CombineBackwardOp, combine_backward)                    \
     X(CrossEntropyOp, cross_entropy)                          \
+    X(KlDivergenceOp, kl_divergence)                          \
     X(TopHitsOp, top_hits)                                    \
     X(AdamWOp, adamw)                                         \
     X(MuonDirectionOp, muon_direction)                        \

@@ -8,7 +8,7 @@ static void add_spans(Batch *batch, const Config *config, const Chunk *s, LayerK
     KindLists *lists = &batch->of_kind[kind];
     const int32_t *pages = s->pages[kind];
     int32_t row = (int32_t)batch->tokens.count, keys = s->cached + s->count;
-    int32_t base = pages ? (int32_t)lists->pages.count : row;
+    int32_t base = pages ? (int32_t)lists->pages.count : (int32_t)batch->key_rows.count;
     PUSH(&lists->segments, (Segment){.row = row, .rows = s->count, .slot = s->cached, .keys = keys, .key_base = base});
     for (int32_t slot = s->cached; slot < keys; slot++) {
         Span span = text_span(slot, config_window(config, kind), s->images ? s->images->prefix : 0);
@@ -19,9 +19,16 @@ static void add_spans(Batch *batch, const Config *config, const Chunk *s, LayerK
     if (pages) APPEND(&lists->pages, pages, ceil_div(keys, TILE));
 }
 
+static void add_key_rows(Batch *batch, const Chunk *s, int32_t row) {
+    if (!s->cached) batch->stem_row = row;
+    for (int32_t i = 0; i < s->cached; i++) PUSH(&batch->key_rows, batch->stem_row + i);
+    for (int32_t i = 0; i < s->count; i++) PUSH(&batch->key_rows, row + i);
+}
+
 static void add_tokens(Batch *batch, const Config *config, const Chunk *s) {
     int32_t row = (int32_t)batch->tokens.count;
     EACH_KIND (kind, config) add_spans(batch, config, s, kind);
+    if (!batch->paged) add_key_rows(batch, s, row);
     APPEND(&batch->tokens, s->tokens, s->count);
     APPEND(&batch->positions, s->positions, s->count);
     for (int32_t i = 0; s->targets && i < s->count; i++) {
@@ -70,6 +77,7 @@ void batch_pad(Batch *to, const Batch *from, const Config *config, int64_t rows,
     COPY(positions);
     COPY(embedding_rows);
     COPY(dropout_keys);
+    COPY(key_rows);
     EACH_KIND (kind, config) {
         COPY(of_kind[kind].spans);
         COPY(of_kind[kind].segments);
@@ -93,6 +101,7 @@ void batch_pad(Batch *to, const Batch *from, const Config *config, int64_t rows,
         action((b)->dropout_keys);                                               \
         action((b)->scored_rows);                                                \
         action((b)->targets);                                                    \
+        action((b)->key_rows);                                                   \
         action((b)->patches);                                                    \
         for (KindLists *k = (b)->of_kind; k < (b)->of_kind + LAYER_KINDS; k++) { \
             action(k->spans);                                                    \
@@ -142,10 +151,11 @@ static size_t parcel_capacity(const Config *config, const Capacity *c, const Bac
                               const AttentionRequest *request) {
     size_t by_row = list_bytes(c->rows, sizeof(int32_t));
     size_t bytes = by_row * (SHARED_LISTS + (config->patch_size ? LIST_COUNT : config->vision != NULL));
+    bytes += list_bytes(c->keys, sizeof(int32_t));
     for (LayerKind kind = 0; kind < LAYER_KINDS; kind++) {
         if (!config_has_kind(config, kind)) continue;
         REQUIRE(kind != LAYER_CROSS || config->vision);
-        int64_t keys = kind == LAYER_CROSS ? c->units * tower_unit_rows(config->vision) : c->rows;
+        int64_t keys = kind == LAYER_CROSS ? c->units * tower_unit_rows(config->vision) : MAX(c->rows, c->keys);
         bytes += by_row + list_bytes(c->pages, sizeof(int32_t)); /* cache_rows and pages */
         bytes += attention_plan_bytes(backend, request, c->rows, keys, c->segments);
     }
@@ -169,13 +179,17 @@ Inputs batch_upload(const Batch *batch, const Config *config, const Capacity *ca
                  .batch = batch,
                  .scored_count = (int64_t)batch->targets.count,
                  .memory = parcel.device};
-    REQUIRE(in.rows <= capacity->rows);
+    REQUIRE(in.rows <= capacity->rows && (int64_t)batch->key_rows.count <= MAX(capacity->keys, in.rows));
     in.tokens = PACK(&parcel, batch->tokens);
     in.positions = PACK(&parcel, batch->positions);
     in.embedding_rows = PACK(&parcel, batch->embedding_rows);
     in.scored_rows = PACK(&parcel, batch->scored_rows);
     in.targets = PACK(&parcel, batch->targets);
     in.dropout_keys = PACK(&parcel, batch->dropout_keys);
+    if (capacity->keys) {
+        in.key_rows = PACK(&parcel, batch->key_rows);
+        in.key_count = (int64_t)batch->key_rows.count;
+    }
     for (int i = 0; i < LIST_COUNT; i++) in.lists[i] = PACK(&parcel, batch->lists[i]);
     for (LayerKind kind = 0; kind < LAYER_KINDS; kind++) {
         const KindLists *lists = &batch->of_kind[kind];

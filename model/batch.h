@@ -5,7 +5,8 @@
 #include "model/config.h"
 #include "model/pixels.h"
 
-/* Consecutive tokens of one sequence. */
+/* Consecutive tokens of one sequence. With no KV cache, a chunk that has `cached` tokens is a fork: they are the first
+ * tokens of the batch's latest whole sequence, as are all its images. So a shared prompt is computed once. */
 typedef struct {
     const int32_t *tokens, *positions;
     const int32_t *targets; /* optional: the id to score after each token, or NONE */
@@ -50,6 +51,8 @@ typedef struct Batch {
     Ids embedding_rows; /* the tokens again, with NONE for the one whose embedding does not learn */
     Array(uint32_t) dropout_keys;
     Ids scored_rows, targets; /* the rows that have a target, and those targets */
+    Ids key_rows;             /* with no cache: the row of each key of each sequence */
+    int32_t stem_row;         /* where the latest whole sequence starts */
     KindLists of_kind[LAYER_KINDS];
     bool paged;
     bool padded;   /* by batch_pad */
@@ -78,6 +81,7 @@ void batch_free(Batch *batch);
  * in the same way, and one dry run measures them all. */
 typedef struct {
     int64_t rows, segments;
+    int64_t keys;      /* of all its sequences, if some may be forks; else 0 */
     int64_t pages;     /* 0 with no cache */
     int64_t head_rows; /* how many rows' logits exist at once */
     int64_t units;     /* tiles or canvases */
@@ -88,7 +92,8 @@ typedef struct {
     const int32_t *tokens, *positions, *embedding_rows, *scored_rows, *targets;
     const uint32_t *dropout_keys;
     const int32_t *cache_rows[LAYER_KINDS];
-    int64_t rows, scored_count;
+    const int32_t *key_rows; /* if there may be forks */
+    int64_t rows, scored_count, key_count;
     TilePlan plans[LAYER_KINDS];
     const int32_t *lists[LIST_COUNT];
     const Batch *batch;

@@ -102,7 +102,11 @@ static void add_cross_spans(Batch *batch, const Config *config, const Chunk *s, 
     KindLists *lists = &batch->of_kind[LAYER_CROSS];
     int32_t row = (int32_t)lists->spans.count, keys = (int32_t)images->list.count * tower_unit_rows(c);
     int32_t base = batch->paged ? (int32_t)lists->pages.count : first_key;
-    PUSH(&lists->segments, (Segment){.row = row, .rows = s->count, .slot = s->cached, .keys = keys, .key_base = base});
+    if (s->cached && !batch->paged) /* a fork's rows follow its stem's, and have the same keys */
+        lists->segments.at[lists->segments.count - 1].rows += s->count;
+    else
+        PUSH(&lists->segments,
+             (Segment){.row = row, .rows = s->count, .slot = s->cached, .keys = keys, .key_base = base});
     if (batch->paged) APPEND(&lists->pages, s->pages[LAYER_CROSS], ceil_div(keys, TILE));
     for (int32_t slot = s->cached; slot < s->cached + s->count; slot++) {
         Span span = image_span(images, slot, tower_slot_rows(c), c->canvas.slots);

@@ -10,7 +10,7 @@ static void score(Tape *t, const Batch *batch, float *losses) {
     tape_begin(t, batch, TAPE_EVALUATE);
     Var *hidden = decoder_forward(t);
     Tensor on_device = tape_tensor(t, F32, 1);
-    lm_head_losses(t, on_device.data, hidden, NULL);
+    lm_head_loss(t, hidden, (HeadLoss){.losses = on_device.data});
     RUN(t->backend, download, losses, on_device.data, tensor_bytes(on_device));
     tape_release(t, on_device);
     tape_drop(t, hidden);

@@ -112,6 +112,8 @@ struct Tape {
     int recomputed_blocks; /* activation checkpointing: so many at the start keep only their input */
     float *scale_guesses;  /* for fp8: tape_scale_count of them, which last from pass to pass */
     BlockHook hook;        /* optional */
+    bool adapter_off;      /* the model runs as it is under its LoRA adapter; not in training */
+    float temperature;     /* if not 0, the LM head divides the logits by it */
     Tensor cache; /* for generation, (rows, 2 KV D) = [k | v]; a page has TILE rows for each layer of its kind */
 
     /* The tape's own, which start zeroed. */

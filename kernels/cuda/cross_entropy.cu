@@ -51,13 +51,14 @@ template <int W, typename Elem> DEVICE void store_gradient(Logits<Elem> row, Sof
 }
 
 /* The loss of each row, and its gradient in place of the logits.
- * Shapes: logits (N, V); losses, targets (N).
+ * Shapes: logits (N, V); losses, targets, weights (N).
  * Layout: a block a row; W divides the stride, but need not divide V. Shared memory holds `kept_count` logits.
  * Bound:  memory. Reads and writes the logits once; those that were not kept are read again, from the L2 cache.
  * Sums:   F32, in a fixed order. */
 template <typename Elem, int W>
 static __global__ void __launch_bounds__(LARGEST_BLOCK)
-    cross_entropy_kernel(float *losses, Tensor logits, const int32_t *targets, const float *scale, int kept_count) {
+    cross_entropy_kernel(float *losses, Tensor logits, const int32_t *targets, const float *weights, const float *scale,
+                         int kept_count) {
     Logits<Elem> row = {.global = element<Elem>(logits, {blockIdx.x, 0}),
                         .kept = (Elem *)dynamic_shared(),
                         .count = (int)logits.cols,
@@ -68,7 +69,7 @@ static __global__ void __launch_bounds__(LARGEST_BLOCK)
         /* Only the thread that will overwrite the target's logit may read it. */
         if (threadIdx.x == target / W % blockDim.x)
             losses[blockIdx.x] = -log_probability(softmax, to_float(row.global[target]));
-        if (scale) store_gradient<W>(row, softmax, target, *scale);
+        if (scale) store_gradient<W>(row, softmax, target, *scale * (weights ? weights[blockIdx.x] : 1));
     } else if (threadIdx.x == 0) {
         losses[blockIdx.x] = 0;
     }
@@ -78,16 +79,19 @@ static __global__ void __launch_bounds__(LARGEST_BLOCK)
 }
 
 template <typename Elem, int W>
-static void launch_cross_entropy(Cuda *cuda, float *losses, Tensor logits, const int32_t *targets, const float *scale) {
+static void launch_cross_entropy(Cuda *cuda, float *losses, Tensor logits, const int32_t *targets, const float *weights,
+                                 const float *scale) {
     int64_t accesses = ceil_div(logits.cols, W);
     int64_t room = MIN(cuda->shared_limit - STATIC_SHARED, (size_t)KEPT_BYTES) / (W * sizeof(Elem));
     int kept_count = scale ? MIN(accesses, room) * W : 0;
     LAUNCH(cuda, (cross_entropy_kernel<Elem, W>), logits.rows, threads_sharing(accesses, IN_FLIGHT),
-           kept_count * sizeof(Elem), losses, logits, targets, scale, kept_count);
+           kept_count * sizeof(Elem), losses, logits, targets, weights, scale, kept_count);
 }
 
-void cuda_cross_entropy(Backend *backend, float *losses, Tensor logits, const int32_t *targets, const float *scale) {
+void cuda_cross_entropy(Backend *backend, float *losses, Tensor logits, const int32_t *targets, const float *weights,
+                        const float *scale) {
     Tensor padded = tensor_cols(logits, 0, logits.stride);
-    WITH_TYPE(logits.type, WITH_WIDTH(WIDEST<Elem>, fits_width(WIDEST<Elem>, padded),
-                                      launch_cross_entropy<Elem, W>(cuda_of(backend), losses, logits, targets, scale)));
+    WITH_TYPE(logits.type,
+              WITH_WIDTH(WIDEST<Elem>, fits_width(WIDEST<Elem>, padded),
+                         launch_cross_entropy<Elem, W>(cuda_of(backend), losses, logits, targets, weights, scale)));
 }

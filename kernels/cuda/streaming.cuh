@@ -100,6 +100,23 @@ template <Ending E> DEVICE Extras read_early_extras(const Streamed *s, int row, 
     return extras;
 }
 
+/* LoRA's second matmul, for one output. A row of B is short, so it costs far less here than in a launch. */
+template <typename Elem> DEVICE float low_rank_share(const LowRank *l, int row, int output) {
+    int h_col = NONE, b_row = 0;
+    EACH(i, MAX_LOW_RANK_PIECES) {
+        const int within = output - l->pieces[i].output;
+        if (within < 0 || within >= l->pieces[i].outputs) continue;
+        h_col = l->pieces[i].h_col;
+        b_row = l->pieces[i].b_row + within;
+    }
+    if (h_col == NONE) return 0;
+    const Elem *h = element<Elem>(l->h, {row, h_col}), *b = element<Elem>(l->b, {b_row, 0});
+    float sum = 0;
+#pragma unroll 1
+    for (int r = 0; r < (int)l->b.cols; r++) sum = fmaf(to_float(h[r]), to_float(b[r]), sum);
+    return l->scale * sum;
+}
+
 template <typename Elem> DEVICE Extras read_extras(const Streamed *s, int row, Pair pair) {
     Extras extras = read_early_extras<ANY_ENDING>(s, row, pair);
     extras.addend = load_pair<Elem>(s->addend, row, pair);
@@ -125,6 +142,10 @@ DEVICE void finish_pair(const Streamed *s, int row, Pair pair, Floats<2> sums, F
     const FusedLinear *op = &s->op;
     Floats<2> y;
     EACH(i, 2) y.at[i] = fmaf(s->alpha, sums.at[i], fmaf(s->beta, extras.addend.at[i], bias.at[i]));
+    if (E == ANY_ENDING && op->low_rank.h.data) {
+        y.at[0] += low_rank_share<Elem>(&op->low_rank, row, pair.first);
+        y.at[1] += low_rank_share<Elem>(&op->low_rank, row, pair.second);
+    }
     const float a = y.at[0], b = y.at[1];
     const bool has_partner = pair.first < s->partners.rows;
     if (may<E>(ACTIVATES) && op->activates) {

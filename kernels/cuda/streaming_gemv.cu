@@ -169,6 +169,7 @@ bool gemv_normalises(const Cuda *cuda, const FusedLinear *op) {
 
 /* ANY_ENDING if no short kernel has the op's parts. */
 static Ending short_ending(const FusedLinear *op) {
+    if (op->low_rank.h.data) return ANY_ENDING;
     if (op->adds) return ADDS;
     if (!op->norm.weight.data || op->out.type != op->compute) return ANY_ENDING;
     return op->activates ? ACTIVATES : ROTATES;

@@ -114,7 +114,7 @@ static void score(Engine *e, Var *x) {
     for (int64_t first = 0; first < total; first += chunk) {
         Tensor logits = lm_head_logits(t, x, t->inputs.scored_rows + first, MIN(chunk, total - first));
         if (k) RUN(t->backend, top_tokens, top + first * k, (int)k, logits);
-        RUN(t->backend, cross_entropy, (float *)losses.data + first, logits, t->inputs.targets + first, NULL);
+        RUN(t->backend, cross_entropy, (float *)losses.data + first, logits, t->inputs.targets + first, NULL, NULL);
         tape_release(t, logits);
     }
     RESERVE(&w->losses, total);

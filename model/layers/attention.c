@@ -21,6 +21,33 @@ void kv_cache_write(Tape *t, Var *qkv, int layer) {
     scatter_rows(t, cache_of(t, layer), rows, kv);
 }
 
+/* ---- Shared prompts. A fork's keys are its stem's and then its own, so a pass that may have forks gathers each
+ * sequence's keys and values. The copy lasts for one op, and the backward pass gathers it again. ---- */
+
+/* Absent if the layer reads its keys where they are. */
+static Tensor gathered_tensor(Tape *t, const Node *n) {
+    const Config *c = t->model->config;
+    if (!t->capacity.keys || config_kind(c, n->layer) == LAYER_CROSS) return (Tensor){0};
+    Tensor kv = arena_tensor(t->arena, compute_type(t), t->capacity.keys, 2 * (int64_t)c->kv_heads * c->head_size);
+    return tensor_rows(kv, 0, t->inputs.key_count);
+}
+
+static Tensor gather_keys(Tape *t, const Node *n) {
+    Tensor kv = gathered_tensor(t, n), qkv = n->saved[0]->value;
+    if (kv.data) gather_rows(t, kv, tensor_cols(qkv, qkv.cols - kv.cols, kv.cols), t->inputs.key_rows);
+    return kv;
+}
+
+/* A stem's row gets the sum over its forks, which only F32 can take. It releases dkv. */
+static void add_back_keys(Tape *t, Tensor dqkv, Tensor dkv) {
+    Tensor sums = tape_zeros(t, F32, dkv.cols);
+    RUN(t->backend, copy_rows,
+        &(CopyRows){.to = sums, .from = dkv, .to_rows = t->inputs.key_rows, .count = dkv.rows, .add = true});
+    gather_rows(t, tensor_cols(dqkv, dqkv.cols - dkv.cols, dkv.cols), sums, NULL);
+    tape_release(t, sums);
+    tape_release(t, dkv);
+}
+
 /* ---- Attention ---- */
 
 /* The keys and values are the last columns of `kv`, which in self-attention is the tensor that has the queries too. */
@@ -32,7 +59,7 @@ static void split_qkv(const Config *c, Tensor queries, Tensor kv, Tensor *q, Ten
 }
 
 /* The call that a node stands for: the same in both directions. */
-static Attention describe(const Tape *t, const Node *n) {
+static Attention describe(const Tape *t, const Node *n, Tensor gathered) {
     const Config *c = t->model->config;
     const Var *qkv = n->saved[0], *out = n->saved[1], *lse = n->saved[2], *kv = n->in[1] ? n->in[1] : qkv;
     const Weight *sinks = t->model->blocks[n->layer].sinks.weight;
@@ -45,17 +72,19 @@ static Attention describe(const Tape *t, const Node *n) {
                     .plan = t->inputs.plans[config_kind(c, n->layer)],
                     .dropout = tape_dropout(t, DROP_ATTENTION, n->layer),
                     .decodes = t->mode == TAPE_DECODE};
-    split_qkv(c, qkv->value, tape_has_cache(t) ? cache_of(t, n->layer) : kv->value, &op.q, &op.k, &op.v);
+    Tensor keys = gathered.data ? gathered : tape_has_cache(t) ? cache_of(t, n->layer) : kv->value;
+    split_qkv(c, qkv->value, keys, &op.q, &op.k, &op.v);
     return op;
 }
 
 static void attention_backward(Tape *t, const Node *n) {
     const Config *c = t->model->config;
-    Attention op = describe(t, n);
+    Tensor gathered = gather_keys(t, n);
+    Attention op = describe(t, n, gathered);
     Tensor dqkv = tape_tensor(t, compute_type(t), n->in[0]->value.cols), delta = tape_tensor(t, F32, c->heads);
     AttentionGrads grads = {.dout = tape_take_gradient(n->out[0]), .delta = delta.data};
     grads.dsinks = gradient_of(t->model->blocks[n->layer].sinks.weight).data;
-    Tensor dkv = dqkv;
+    Tensor dkv = gathered.data ? gathered_tensor(t, n) : dqkv;
     if (n->in[1]) {
         tape_enter(t, SCOPE_IMAGES);
         dkv = tape_tensor(t, compute_type(t), n->in[1]->value.cols);
@@ -68,6 +97,8 @@ static void attention_backward(Tape *t, const Node *n) {
     if (scratch) grads.scratch = arena_tensor(t->arena, F32, 1, scratch);
     if (attention_can_rotate(&op)) SWAP(Tensor, grads.cos_sin, n->in[0]->cos_sin);
     RUN(t->backend, attention_backward, &grads, &op);
+    tape_release(t, gathered);
+    if (gathered.data) add_back_keys(t, dqkv, dkv);
     tape_release(t, grads.scratch);
     tape_release(t, delta);
     tape_release(t, grads.dout);
@@ -80,8 +111,10 @@ Var *attention(Tape *t, Var *qkv, Var *kv, int layer) {
     Var *lse = t->recording ? tape_var(t, tape_tensor(t, F32, c->heads)) : NULL;
     Node node = {
         .backward = attention_backward, .in = {qkv, kv}, .out = {out}, .saved = {qkv, out, lse, kv}, .layer = layer};
-    Attention op = describe(t, &node);
+    Tensor gathered = gather_keys(t, &node);
+    Attention op = describe(t, &node, gathered);
     RUN(t->backend, attention, &op);
+    tape_release(t, gathered);
     tape_record(t, node);
     tape_drop(t, lse);
     return out;

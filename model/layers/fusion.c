@@ -1,8 +1,9 @@
 #include "model/layers/layers.h"
+#include "model/layers/lora.h"
 
 /* A fused op has no backward and no dropout, so only generation uses it. */
 static bool fuses(const Tape *t, const Module *module) {
-    return tape_has_cache(t) && t->inputs.rows && !module->lora_a &&
+    return tape_has_cache(t) && t->inputs.rows && lora_fuses(module) &&
            device_fuses(&t->backend->device, compute_type(t), t->inputs.rows, module->weight->cols);
 }
 
@@ -35,7 +36,9 @@ Var *head_norm(Tape *t, Residual *stream) {
 
 void fusion_launch_into(Tape *t, Tensor out) {
     t->fusion.op.out = out;
+    t->fusion.op.low_rank = lora_fused(t, &t->fusion.op, t->fusion.module);
     RUN(t->backend, fused_linear, &t->fusion.op);
+    tape_release(t, t->fusion.op.low_rank.h);
     tape_drop(t, t->fusion.input);
 }
 

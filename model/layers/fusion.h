@@ -5,6 +5,7 @@
  * epilogue, and the last of them launches it. So a Llama block is these four launches, and attention:
  *     norm_linear + rope + kv_cache_write    linear_out + residual_add
  *     norm_linear + activate                 linear_out + residual_add
+ * Under LoRA each of the four has one launch before it, for x A^T.
  * After the last block, the final norm joins the LM head: head_norm + lm_head_logits.
  * A layer that may be given a deferred Var, and cannot join, calls fusion_launch first. */
 #pragma once

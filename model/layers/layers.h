@@ -83,10 +83,22 @@ Var *place_images(Tape *t, Var *x, Var *images);
 
 /* ---- The LM head. It takes `capacity.head_rows` rows at a time, so logits never exist whole. It borrows x. ---- */
 
-/* Writes each scored row's loss. Given `gradient_scale`, also runs the head's backward and gives x its gradient. */
-void lm_head_losses(Tape *t, float *losses, Var *x, const float *gradient_scale);
-/* The same with no gradient. It also writes 1 for each row whose target is the likeliest token, and else 0. */
-void lm_head_losses_and_hits(Tape *t, float *losses, float *hits, Var *x);
+/* The lists are on the device, with an entry for each scored row. All but `losses` is optional. */
+typedef struct {
+    float *losses;               /* the cross-entropy of its target */
+    float *hits;                 /* 1 if that is the likeliest token, and else 0 */
+    const float *gradient_scale; /* given this, the head's backward runs too, and gives x its gradient */
+    const float *weights;        /* the gradient is then that of the sum of weight * loss */
+    /* For weights that depend on the losses: is called once those are all written, and before a weight is read. */
+    void (*weigh)(void *context);
+    void *context;
+    /* Another model's pass over the same tokens, and its x. The loss is then a KL divergence: see KlDivergence. */
+    Tape *teacher;
+    Var *teacher_x;
+    bool reverse;
+} HeadLoss;
+
+void lm_head_loss(Tape *t, Var *x, HeadLoss loss);
 /* (count, V), F32, for at most head_rows of x's rows; with no list, its first ones. Release it to the tape. */
 Tensor lm_head_logits(Tape *t, Var *x, const int32_t *rows, int64_t count);
 

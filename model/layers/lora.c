@@ -83,11 +83,32 @@ static void pair_backward(Tape *t, Tensor dx, Tensor dy, Tensor x, const Module 
 }
 
 void lora_forward(Tape *t, Tensor y, Tensor x, const Module *module) {
+    if (t->adapter_off) return;
     for (const Module *pair = module; pair && pair->lora_a; pair = pair->next_pair) pair_forward(t, y, x, pair);
 }
 
 void lora_backward(Tape *t, Tensor dx, Tensor dy, Tensor x, const Module *module) {
     for (const Module *pair = module; pair && pair->lora_a; pair = pair->next_pair) pair_backward(t, dx, dy, x, pair);
+}
+
+bool lora_fuses(const Module *module) {
+    const Weight *b = module->lora_b;
+    return !b || (!module->next_pair && b->piece_count <= MAX_LOW_RANK_PIECES);
+}
+
+LowRank lora_fused(Tape *t, const FusedLinear *op, const Module *module) {
+    const Weight *a = module->lora_a, *b = module->lora_b;
+    if (!a || t->adapter_off) return (LowRank){0};
+    LowRank share = {.h = tape_tensor(t, op->compute, a->rows), .b = b->parts[0], .scale = module->lora_scale};
+    for (int i = 0; i < b->piece_count; i++) {
+        share.pieces[i].output = (int32_t)module->lora_outputs[i];
+        share.pieces[i].outputs = (int32_t)b->pieces[i].rows;
+        share.pieces[i].h_col = (int32_t)a->pieces[i].first;
+        share.pieces[i].b_row = (int32_t)b->pieces[i].first;
+    }
+    RUN(t->backend, fused_linear,
+        &(FusedLinear){.compute = op->compute, .out = share.h, .x = op->x, .weight = a->parts[0], .norm = op->norm});
+    return share;
 }
 
 /* ---- The embedding ---- */
@@ -140,7 +161,7 @@ static void embedding_backward(Tape *t, const Node *n) {
 
 Var *adapt_embedding(Tape *t, Var *x) {
     const Module *module = &t->model->embedding;
-    if (!module->lora_a && !module->token_rows) return x;
+    if (t->adapter_off || (!module->lora_a && !module->token_rows)) return x;
     Var *y = tape_in_place(t, x);
     if (module->lora_a) {
         Tensor h = narrow_embedding(t, module, t->inputs.tokens);
@@ -205,7 +226,7 @@ void adapted_head(Tape *t, Tensor logits, Tensor x, const int32_t *rows) {
     const uint32_t *all_keys = pick_keys(t, rows, x.rows);
     linear_rows(t, logits, x, head);
     give_back_keys(t, all_keys);
-    if (!head->token_rows) return;
+    if (t->adapter_off || !head->token_rows) return;
     Tensor own = rows_like(t, x, logits.type, head->token_rows->rows);
     run_matmul(t, forward_matmul(own, x, token_rows_in(head->token_rows->parts[0], head), (Tensor){0}), 1, false);
     move_columns(t, logits, own, PUT_IN);

@@ -117,4 +117,18 @@ given train --model base --lora-rank 1 --lora-targets o_proj --measure-vram 1 --
 holds "on the CPU frozen weights stay 16-bit, with no master copy, gradient or moments" \
     '.[0].parts | .weights < 2.5 * 23500 and .gradients + .optimizer < 23500' <<<"$stdout"
 
+section "fused decoding"
+
+given train --model tiny --lora-rank 3 --data rows.jsonl --steps 6 --lr 3e-2 --out strong
+jq -c '.input_ids |= .[:3]' rows.jsonl >starts.jsonl
+decoded() {
+    "$EMU_GENERATE" --model "$@" --prompts starts.jsonl --json --max-new-tokens 3 --ignore-eos 2>/dev/null |
+        jq -sc 'map(.logprobs)'
+}
+decoded strong --device cpu >on-cpu.json
+holds "an adapter decodes on a GPU as on the CPU" 'close(.[0]; .[1]; 0.01)' on-cpu.json \
+    <(decoded strong --device cuda:0 --dtype fp16)
+holds "the model under it does not" '(.[1] | length) == 10 and (close(.[0]; .[1]; 0.1) | not)' on-cpu.json \
+    <(decoded tiny --device cpu)
+
 done_testing

@@ -56,10 +56,12 @@ static Tensor padded_logits(const Target *target, DType type, Reference *r) {
     return logits;
 }
 
-static Tensor run(const Target *target, Tensor logits, const int32_t *targets, bool with_gradient) {
+static Tensor run(const Target *target, Tensor logits, const int32_t *targets, const float *weights,
+                  bool with_gradient) {
     Tensor losses = device_unset(target, F32, 1, logits.rows);
     RUN(target->backend, cross_entropy, losses.data, logits,
         device_copy(target, targets, logits.rows * sizeof *targets),
+        weights ? device_copy(target, weights, logits.rows * sizeof *weights) : NULL,
         with_gradient ? device_copy(target, &SCALE, sizeof SCALE) : NULL);
     return losses;
 }
@@ -72,18 +74,31 @@ static void check(const Target *target, DType type, Shape shape, int64_t stride)
     double *want = doubles(shape.rows);
     for (int64_t row = 0; row < shape.rows; row++) want[row] = row_loss(&r, row);
     const void *before = fetch(target, padded.data, tensor_bytes(padded));
-    expect(target, run(target, logits, r.targets, false), want, "losses alone");
+    expect(target, run(target, logits, r.targets, NULL, false), want, "losses alone");
     expect_true(!memcmp(before, fetch(target, padded.data, tensor_bytes(padded)), tensor_bytes(padded)),
                 "the logits stay");
-    expect(target, run(target, logits, r.targets, true), want, "losses");
+    expect(target, run(target, logits, r.targets, NULL, true), want, "losses");
     expect(target, padded, gradient(&r), "gradient, and zeros in the padding");
     if (shape.rows * stride < 200) expect_slopes(target, padded, r.logits, scaled_loss, &r, "finite differences");
+}
+
+static void check_weights(const Target *target, DType type) {
+    static const float weights[] = {-2.5f, 0, 1, 0.25f};
+    describe(target, "weights in %s", dtype_name(type));
+    Reference r = {.shape = {COUNT(weights), 33}, .stride = 64};
+    Tensor padded = padded_logits(target, type, &r);
+    double losses[COUNT(weights)], *slopes = gradient(&r);
+    for (int64_t row = 0; row < r.shape.rows; row++) losses[row] = row_loss(&r, row);
+    for (int64_t i = 0; i < r.shape.rows * r.stride; i++) slopes[i] *= weights[i / r.stride];
+    expect(target, run(target, tensor_cols(padded, 0, r.shape.cols), r.targets, weights, true), losses,
+           "leave the losses");
+    expect(target, padded, slopes, "multiply each row's gradient");
 }
 
 static void check_not_finite(const Target *target, DType type) {
     describe(target, "logits in %s that are not finite", dtype_name(type));
     Tensor logits = device_tensor(target, type, 3, 3, (float[]){1, 2, NAN, 1, INFINITY, 3, 1, 2, 3});
-    const float *losses = host_copy(target, run(target, logits, (int32_t[]){0, 0, 0}, true)),
+    const float *losses = host_copy(target, run(target, logits, (int32_t[]){0, 0, 0}, NULL, true)),
                 *got = host_copy(target, logits);
     expect_true(isnan(losses[0]) && !isfinite(losses[1]) && isfinite(losses[2]), "spoil their own row's loss");
     expect_true(isnan(got[0] + got[1] + got[2]) && isnan(got[3] + got[4] + got[5]) && isfinite(got[6]),
@@ -98,6 +113,7 @@ static void check_type(const Target *target, DType type) {
     }
     check(target, type, (Shape){too_slow(target) ? 1 : 7, 50257}, 50304);
     if (!too_slow(target)) check(target, type, (Shape){3, 262145}, 262272);
+    check_weights(target, type);
     check_not_finite(target, type);
 }
 

@@ -9,7 +9,7 @@ typedef struct {
 
 typedef struct {
     const char *name;
-    bool normalises, norm_bias, bias, cos_sin, caches, gated, activates, adds, logits;
+    bool normalises, norm_bias, bias, cos_sin, caches, gated, activates, adds, logits, adapted;
     NormKind norm;
     float norm_offset;
     Activation activation;
@@ -29,6 +29,11 @@ static const Parts all_parts[] = {
     {"layer norm, tanh GELU", .normalises = true, .activates = true, .activation = ACT_GELU_TANH},
     {"RMS norm, logits", .normalises = true, .norm = NORM_RMS, .logits = true},
     {"bias, ReLU", .bias = true, .activates = true, .activation = ACT_RELU},
+    {"LoRA, added", .adapted = true, .adds = true},
+    {"RMS norm, LoRA, turns, cache", .normalises = true, .norm = NORM_RMS, .adapted = true, .cos_sin = true,
+     .caches = true},
+    {"RMS norm, LoRA, gated SiLU", .normalises = true, .norm = NORM_RMS, .adapted = true, .gated = true,
+     .activates = true, .activation = ACT_SILU},
 };
 
 /* The same numbers on the GPU and, as F32 unless they are Q8, on the host. */
@@ -75,6 +80,16 @@ static void add_cache(const Target *target, Case *c, Size s) {
     SET_RANDOM(cache, target->type, s.gap, 0.1f, s.rows + 2, s.outputs - 2 * s.head_size);
 }
 
+/* Two pieces, with outputs before, between and after them that have none. */
+static void add_low_rank(const Target *target, Case *c, int64_t rows, int32_t outputs) {
+    enum { RANK = 5 };
+    int32_t each = outputs / 3;
+    c->device.low_rank = c->host.low_rank =
+        (LowRank){.scale = 0.5f, .pieces = {{1, each, 0, 0}, {each + 2, each, RANK, each}}};
+    SET_RANDOM(low_rank.h, target->type, 0, 1, rows, 2L * RANK);
+    SET_RANDOM(low_rank.b, target->type, 0, 1, 2L * each, RANK);
+}
+
 static void make_case(const Target *target, Case *c, Size s, Parts parts) {
     c->device = c->host = (FusedLinear){.compute = target->type,
                                         .norm = {.kind = parts.norm, .eps = 1e9f, .offset = parts.norm_offset},
@@ -90,10 +105,25 @@ static void make_case(const Target *target, Case *c, Size s, Parts parts) {
     if (parts.bias) SET_RANDOM(bias, target->type, s.gap, 1, 1, products);
     if (parts.cos_sin) SET_RANDOM(cos_sin, F32, s.gap, 1, s.rows, s.head_size);
     if (parts.caches) add_cache(target, c, s);
+    if (parts.adapted) add_low_rank(target, c, s.rows, (int32_t)products);
 }
 
 static Tensor host_zeros(int64_t rows, int64_t cols) {
     return host_tensor(host_scratch(rows * cols, sizeof(float)), (Shape){rows, cols});
+}
+
+static void compose_low_rank(Backend *cpu, Tensor y, const LowRank *l) {
+    for (int i = 0; i < MAX_LOW_RANK_PIECES && l->pieces[i].outputs; i++) {
+        Tensor part = tensor_cols(y, l->pieces[i].output, l->pieces[i].outputs);
+        RUN(cpu, matmul,
+            &(Matmul){.out = part,
+                      .addend = part,
+                      .a = tensor_cols(l->h, l->pieces[i].h_col, l->b.cols),
+                      .b = tensor_rows(l->b, l->pieces[i].b_row, part.cols),
+                      .transpose_b = true,
+                      .alpha = l->scale,
+                      .beta = 1});
+    }
 }
 
 static void compose(Backend *cpu, const FusedLinear *op) {
@@ -103,6 +133,7 @@ static void compose(Backend *cpu, const FusedLinear *op) {
         RUN(cpu, add_norm, &(AddNorm){.y = x, .x = op->x, .norm = op->norm});
     }
     RUN(cpu, matmul, &(Matmul){.out = y, .a = x, .b = op->weight, .bias = op->bias, .transpose_b = true, .alpha = 1});
+    compose_low_rank(cpu, y, &op->low_rank);
     if (op->cos_sin.data) RUN(cpu, rope, tensor_cols(y, 0, op->rotated), op->cos_sin, false);
     if (op->cache.data) {
         Tensor fresh = tensor_cols(y, y.cols - op->cache.cols, op->cache.cols);

@@ -12,7 +12,8 @@ COUNTED_UP_TO(ToFp8, 232);
 COUNTED_UP_TO(AddNorm, 280);
 COUNTED_UP_TO(AddNormBackward, 448);
 COUNTED_UP_TO(ActivationBackward, 216);
-COUNTED_UP_TO(FusedLinear, 368);
+COUNTED_UP_TO(FusedLinear, 504);
+COUNTED_UP_TO(KlDivergence, 104);
 COUNTED_UP_TO(Attention, 328);
 COUNTED_UP_TO(AttentionGrads, 256);
 COUNTED_UP_TO(Update, 88);
@@ -50,7 +51,8 @@ static void matmul(Backend *backend, const Matmul *m) {
 
 /* What goes to the cache is not written to `out`. */
 static void fused_linear(Backend *backend, const FusedLinear *f) {
-    int64_t read = BYTES(f->x, f->weight, f->bias, f->norm.weight, f->norm.bias, f->cos_sin);
+    int64_t read =
+        BYTES(f->x, f->weight, f->bias, f->norm.weight, f->norm.bias, f->cos_sin, f->low_rank.h, f->low_rank.b);
     CHARGE(KIND_MATMUL, read + (1 + f->adds) * BYTES(f->out), real.fused_linear(backend, f));
 }
 
@@ -73,8 +75,15 @@ static void attention_backward(Backend *backend, const AttentionGrads *g, const 
 
 /* ---- Loss and optimizer ---- */
 
-static void cross_entropy(Backend *backend, float *losses, Tensor logits, const int32_t *targets, const float *scale) {
-    CHARGE(KIND_LOSS, (scale ? 2 : 1) * BYTES(logits), real.cross_entropy(backend, losses, logits, targets, scale));
+static void cross_entropy(Backend *backend, float *losses, Tensor logits, const int32_t *targets, const float *weights,
+                          const float *scale) {
+    CHARGE(KIND_LOSS, (scale ? 2 : 1) * BYTES(logits),
+           real.cross_entropy(backend, losses, logits, targets, weights, scale));
+}
+
+static void kl_divergence(Backend *backend, const KlDivergence *k) {
+    CHARGE(KIND_LOSS, (k->gradient_scale ? 2 : 1) * BYTES(k->logits) + BYTES(k->teacher),
+           real.kl_divergence(backend, k));
 }
 
 static void top_hits(Backend *backend, float *hits, Tensor logits, const int32_t *targets) {
@@ -157,6 +166,7 @@ Backend *__wrap_backend_cuda(int ordinal, Error *err) {
     counting.attention = attention;
     counting.attention_backward = attention_backward;
     counting.cross_entropy = cross_entropy;
+    counting.kl_divergence = kl_divergence;
     counting.top_hits = top_hits;
     counting.sum = sum;
     counting.adamw = adamw;
