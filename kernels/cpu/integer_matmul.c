@@ -5,11 +5,12 @@
  * Sums:   a group's is exact, and the groups are added in F32 in their order. So a row gives the same bits in any
  *         batch and on any number of threads. */
 #include "kernels/cpu/integer_operands.h"
+#include "kernels/cpu/prefetch.h"
 
-enum { ROWS = LANES == 16 ? 6 : 4, CACHE_LINE = 64 };
+enum { ROWS = LANES == 16 ? 6 : 4 };
 
-/* A slab is the part of K for which a is kept rounded. */
-enum { SLAB_CHUNKS = 8, MOST_ROUNDED_ROWS = 1536, TRANSPOSED_ROWS = 16 };
+/* A slab is the part of K for which a is kept rounded, in the second-level cache. With many rows it is shallow. */
+enum { SLAB_CHUNKS = 8, SHALLOW_SLAB_CHUNKS = 3, MOST_ROUNDED_ROWS = 600, TRANSPOSED_ROWS = 16 };
 
 typedef struct {
     Panel panel;
@@ -22,44 +23,13 @@ _Static_assert(sizeof(Scratch) <= SCRATCH_FLOATS * sizeof(float), "it must fit i
 /* NOLINTNEXTLINE(bugprone-macro-parentheses): it declares its arguments */
 #define EACH_SUM(i, rows, j) UNROLL for (int i = 0; (i) < (rows); (i)++) UNROLL for (int j = 0; (j) < WIDE; (j)++)
 
-/* ---- Prefetching, spread evenly over the arithmetic ---- */
-
-typedef struct {
-    const char *row;
-    int64_t offset, row_bytes, stride;
-    int64_t lines, pace; /* left in all, and for each step */
-} Prefetch;
-
-static Prefetch prefetch_of(Tensor source, int64_t steps) {
-    int64_t size = (int64_t)dtype_size(source.type);
-    if (source.cols == source.stride) {
-        source.cols *= source.rows;
-        source.rows = 1;
-    }
-    Prefetch p = {.row = source.data, .row_bytes = source.cols * size, .stride = source.stride * size};
-    p.lines = source.rows * ceil_div(p.row_bytes, CACHE_LINE);
-    p.pace = ceil_div(p.lines, steps);
-    return p;
-}
-
-INLINE void prefetch_step(Prefetch *p) {
-    for (int64_t count = MIN(p->pace, p->lines); count > 0; count--, p->lines--) {
-        if (p->offset >= p->row_bytes) {
-            p->offset = 0;
-            p->row += p->stride;
-        }
-        __builtin_prefetch(p->row + p->offset, 0, 2);
-        p->offset += CACHE_LINE;
-    }
-}
-
 /* ---- One chunk of one panel ---- */
 
 typedef struct {
     Tensor out;
     const RoundedRow *a;
     const Panel *panel;
-    int groups, words; /* in the chunk, and in a group */
+    int groups; /* in the chunk */
     bool add;
     Prefetch *ahead;
 } Tile;
@@ -89,10 +59,10 @@ INLINE void store_total(const Tile *t, int64_t row, int vector, Vec total) {
 }
 
 INLINE void multiply_group(Vec totals[ROWS][WIDE], const Tile *t, const RoundedRow *a, int rows, int64_t group,
-                           bool bytes) {
+                           int words, bool bytes) {
     BitVec sums[ROWS][WIDE];
     EACH_SUM (i, rows, j) sums[i][j] = start_sum(a + i, group, bytes);
-    int64_t first = group * t->words;
+    int64_t first = group * words;
     do {
         UNROLL for (int step = 0; step < 8; step++) {
             BitVec b[WIDE];
@@ -100,12 +70,12 @@ INLINE void multiply_group(Vec totals[ROWS][WIDE], const Tile *t, const RoundedR
             EACH_SUM (i, rows, j) sums[i][j] = add_words(sums[i][j], b[j], a[i].words[first + step], bytes);
         }
         first += 8;
-    } while (first < (group + 1) * t->words);
+    } while (first < (group + 1) * words);
     EACH_SUM (i, rows, j)
         totals[i][j] = add_group(totals[i][j], sums[i][j], t->panel->scales[j][group], a[i].scales[group]);
 }
 
-INLINE void micro_kernel(const Tile *t, int64_t row, int rows, bool bytes) {
+INLINE void micro_kernel(const Tile *t, int64_t row, int rows, int words, bool bytes) {
     Vec totals[ROWS][WIDE];
     EACH_SUM (i, rows, j) {
         totals[i][j] = start_total(t, row + i, j);
@@ -113,20 +83,25 @@ INLINE void micro_kernel(const Tile *t, int64_t row, int rows, bool bytes) {
     }
     for (int64_t group = 0; group < t->groups; group++) {
         prefetch_step(t->ahead);
-        multiply_group(totals, t, t->a + row, rows, group, bytes);
+        multiply_group(totals, t, t->a + row, rows, group, words, bytes);
     }
     EACH_SUM (i, rows, j) store_total(t, row + i, j, totals[i][j]);
 }
 
-INLINE void multiply_rows(Tile t, bool bytes) {
+INLINE void multiply_rows(Tile t, int words, bool bytes) {
     int64_t row = 0;
-    for (; row + ROWS <= t.out.rows; row += ROWS) micro_kernel(&t, row, ROWS, bytes);
-    for (; row + 2 <= t.out.rows; row += 2) micro_kernel(&t, row, 2, bytes);
-    if (row < t.out.rows) micro_kernel(&t, row, 1, bytes);
+    for (; row + ROWS <= t.out.rows; row += ROWS) micro_kernel(&t, row, ROWS, words, bytes);
+    UNROLL for (int rows = ROWS > 4 ? 4 : 2; rows > 0; rows /= 2) {
+        if (row + rows > t.out.rows) continue;
+        micro_kernel(&t, row, rows, words, bytes);
+        row += rows;
+    }
 }
 
-OUT_OF_LINE void multiply_bytes(const Tile *t) { multiply_rows(*t, HAS_BYTE_DOT); }
-OUT_OF_LINE void multiply_shorts(const Tile *t) { multiply_rows(*t, false); }
+/* Each has the registers to itself. */
+OUT_OF_LINE void multiply_q8(const Tile *t) { multiply_rows(*t, group_words(FORM_Q8), in_bytes(FORM_Q8)); }
+OUT_OF_LINE void multiply_nf4(const Tile *t) { multiply_rows(*t, group_words(FORM_NF4), in_bytes(FORM_NF4)); }
+OUT_OF_LINE void multiply_shorts(const Tile *t) { multiply_rows(*t, group_words(FORM_SHORTS), false); }
 
 /* The same sums for a lone row, from the stored groups from `first` on. */
 INLINE void multiply_stored(const Tile *t, int vector, const Stored *b, int64_t first, Form f) {
@@ -156,17 +131,18 @@ INLINE void multiply_stored(const Tile *t, int vector, const Stored *b, int64_t 
 /* ---- The loops ---- */
 
 INLINE void round_a(Scratch *s, const Matmul *m, Range slab, Form f) {
-    RoundedRow *to = s->a;
     Range all_rows = {0, m->out.rows};
-    EACH_STEP (depth, chunk_depth(f), slab) {
-        EACH_STEP (rows, TRANSPOSED_ROWS, all_rows) {
+    EACH_STEP (rows, m->transpose_a ? TRANSPOSED_ROWS : 1, all_rows) {
+        RoundedRow *to = s->a + rows.begin;
+        EACH_STEP (depth, chunk_depth(f), slab) {
             Tensor a = cut(m->a, m->transpose_a, rows, depth);
             if (m->transpose_a) {
                 Tensor upright = tensor_at(s->floats, F32, a.cols, a.rows);
                 transpose_tile(upright, a, 1, false);
                 a = upright;
             }
-            for (int64_t row = 0; row < a.rows; row++) round_row(to++, float_row(a, row), a.cols, m->alpha, f);
+            for (int64_t row = 0; row < a.rows; row++) round_row(to + row, float_row(a, row), a.cols, m->alpha, f);
+            to += all_rows.end;
         }
     }
 }
@@ -186,11 +162,8 @@ INLINE void multiply_panel(Scratch *s, const Matmul *m, Range slab, Range cols, 
     const bool lone = f != FORM_SHORTS && rows == 1;
     Prefetch ahead = prefetch_of(next, groups * (lone ? WIDE : ceil_div(rows, ROWS)));
     Stored b = {.cols = m->b.cols, .nf4_bytes = nf4_bytes()};
-    Tile t = {.out = tensor_cols(m->out, cols.begin, cols.end - cols.begin),
-              .a = s->a,
-              .panel = &s->panel,
-              .words = group_words(f),
-              .ahead = &ahead};
+    Tile t = {
+        .out = tensor_cols(m->out, cols.begin, cols.end - cols.begin), .a = s->a, .panel = &s->panel, .ahead = &ahead};
     EACH_STEP (depth, chunk_depth(f), slab) {
         t.groups = (int)ceil_div(depth.end - depth.begin, group_of(f));
         t.add = add || depth.begin > 0;
@@ -202,20 +175,18 @@ INLINE void multiply_panel(Scratch *s, const Matmul *m, Range slab, Range cols, 
             else
                 unpack_chunk(&s->panel, j, &b, depth.begin / group_of(f), t.groups, f);
         }
-        if (!lone) (in_bytes(f) ? multiply_bytes : multiply_shorts)(&t);
+        if (!lone) (f == FORM_Q8 ? multiply_q8 : f == FORM_NF4 ? multiply_nf4 : multiply_shorts)(&t);
         t.a += rows;
     }
 }
 
 INLINE void multiply_in_form(Scratch *s, const Matmul *whole, Range all_cols, bool add, Form f) {
     Range all_depth = {0, depth_of(whole)};
-    EACH_STEP (slab, SLAB_CHUNKS * chunk_depth(f), all_depth) {
+    int64_t chunks = whole->out.rows > GEMV_ROWS ? SHALLOW_SLAB_CHUNKS : SLAB_CHUNKS;
+    EACH_STEP (slab, chunks * chunk_depth(f), all_depth) {
         int64_t most_rows = MOST_ROUNDED_ROWS / ceil_div(slab.end - slab.begin, chunk_depth(f)) / ROWS * ROWS;
         for (int part = 0, parts = (int)ceil_div(whole->out.rows, most_rows); part < parts; part++) {
-            Range rows = part_of(whole->out.rows, ROWS, part, parts);
-            Matmul m = *whole;
-            m.out = tensor_rows(m.out, rows.begin, rows.end - rows.begin);
-            m.a = cut(m.a, m.transpose_a, rows, all_depth);
+            Matmul m = rows_of_matmul(*whole, part_of(whole->out.rows, ROWS, part, parts));
             round_a(s, &m, slab, f);
             EACH_STEP (cols, PANEL_COLUMNS, all_cols) {
                 Tensor next = bytes_of_b(&m, slab, step_from(cols.end, PANEL_COLUMNS, all_cols));

@@ -46,52 +46,71 @@ INLINE Vec usable_amax(IntVec bits) { return (Vec)vec_max_ints(bits, (IntVec)vec
 
 /* ---- a ---- */
 
-/* Puts the even elements first. Done again, it puts those that are 0 modulo 4 first, then 1, 2 and 3. */
-INLINE void deinterleave(Vec *x, int count) {
-    Vec apart[MOST_GROUP / LANES];
-    UNROLL for (int i = 0; i < count / 2; i++) {
-        apart[i] = vec_evens(x[2 * i], x[2 * i + 1]);
-        apart[count / 2 + i] = vec_odds(x[2 * i], x[2 * i + 1]);
+INLINE void load_group(Vec *x, const float *from, int64_t left, Form f) {
+    const int count = group_of(f) / LANES;
+    if (__builtin_expect(left >= group_of(f), 1)) {
+        UNROLL for (int i = 0; i < count; i++) x[i] = vec_load(from + i * LANES, LANES);
+    } else {
+        UNROLL for (int i = 0; i < count; i++) x[i] = vec_load(from + i * LANES, MAX(left - i * LANES, 0));
     }
-    UNROLL for (int i = 0; i < count; i++) x[i] = apart[i];
 }
 
-INLINE void round_group(RoundedRow *to, int group, const float *from, float alpha, Form f) {
-    const int count = group_of(f) / LANES;
-    const float limit = f == FORM_SHORTS ? SHORT_LIMIT : 127;
-    Vec x[MOST_GROUP / LANES];
-    IntVec largest = {0};
-    UNROLL for (int i = 0; i < count; i++) {
-        x[i] = vec_load(from + i * LANES, LANES);
-        largest = vec_max_ints(largest, vec_magnitude_bits(x[i]));
+/* Lane i is the largest, or the sum, of the lanes of x[i]. */
+INLINE IntVec reduce_each(IntVec x[LANES], bool largest) {
+    UNROLL for (int count = LANES / 2; count > 0; count /= 2) {
+        UNROLL for (int i = 0; i < count; i++) {
+            IntVec evens = (IntVec)vec_evens((Vec)x[2 * i], (Vec)x[2 * i + 1]);
+            IntVec odds = (IntVec)vec_odds((Vec)x[2 * i], (Vec)x[2 * i + 1]);
+            x[i] = largest ? vec_max_ints(evens, odds) : (IntVec)((BitVec)evens + (BitVec)odds);
+        }
     }
+    return x[0];
+}
+
+/* Gives the sums of its integers, lane by lane. */
+INLINE IntVec round_group(uint32_t *words, Vec *x, float factor, Form f) {
+    const int count = group_of(f) / LANES;
     if (planes_of(f) > 1) deinterleave(x, count);
     if (planes_of(f) > 2) deinterleave(x, count);
-    float amax = usable_amax(vec_spread_max(largest))[0], factor = limit / amax;
-    char *words = (char *)(to->words + group * group_words(f));
     BitVec sum = {0};
     UNROLL for (int i = 0; i < count; i++) {
         BitVec whole = vec_nearest_ints(x[i], vec_all(factor));
         if (in_bytes(f))
-            vec_store_int8(words + i * sizeof(ByteVec), whole);
+            vec_store_int8((char *)words + i * sizeof(ByteVec), whole);
         else
-            vec_store_shorts(words + i * sizeof(HalfVec), whole);
+            vec_store_shorts((char *)words + i * sizeof(HalfVec), whole);
         sum += whole;
     }
-    to->scales[group] = amax * (alpha / limit);
-    if (in_bytes(f)) to->starts[group] = (uint32_t)(-BYTE_BIAS * (int64_t)vec_sum(vec_of_ints((IntVec)sum)));
+    return (IntVec)sum;
+}
+
+/* Up to LANES groups from `first` on, whose scales then fill a vector. */
+INLINE void round_groups(RoundedRow *to, int64_t first, const float *from, int64_t depth, float alpha, Form f) {
+    const float limit = f == FORM_SHORTS ? SHORT_LIMIT : 127;
+    const int64_t size = group_of(f), groups = MIN(LANES, ceil_div(depth, size));
+    Vec x[MOST_GROUP / LANES];
+    IntVec each[LANES];
+    for (int64_t group = groups; group < LANES; group++) each[group] = (IntVec){0};
+    for (int64_t group = 0; group < groups; group++) {
+        load_group(x, from + group * size, depth - group * size, f);
+        IntVec largest = vec_magnitude_bits(x[0]);
+        UNROLL for (int i = 1; i < size / LANES; i++) largest = vec_max_ints(largest, vec_magnitude_bits(x[i]));
+        each[group] = largest;
+    }
+    Vec amax = usable_amax(reduce_each(each, true)), factors = limit / amax;
+    vec_store(to->scales + first, amax * (alpha / limit), LANES);
+    for (int64_t group = 0; group < groups; group++) {
+        load_group(x, from + group * size, depth - group * size, f);
+        each[group] = round_group(to->words + (first + group) * group_words(f), x, factors[group], f);
+    }
+    if (in_bytes(f))
+        vec_store(to->starts + first, (Vec)(-(uint32_t)BYTE_BIAS * (BitVec)reduce_each(each, false)), LANES);
 }
 
 /* Times alpha. Each row is rounded by itself, so that its result owes nothing to the rest of its batch. */
 INLINE void round_row(RoundedRow *to, const float *from, int64_t depth, float alpha, Form f) {
-    float padded[MOST_GROUP];
-    for (int group = 0; depth > 0; group++, from += group_of(f), depth -= group_of(f)) {
-        if (depth < group_of(f)) {
-            memset(padded, 0, sizeof padded);
-            from = memcpy(padded, from, depth * sizeof(float));
-        }
-        round_group(to, group, from, alpha, f);
-    }
+    for (int64_t first = 0, k = 0; k < depth; first += LANES, k = first * group_of(f))
+        round_groups(to, first, from + k, depth - k, alpha, f);
 }
 
 /* ---- A quantized b ---- */

@@ -1,4 +1,4 @@
-/* Vectors of small integers, for dot products. A lane is a word of two 16-bit numbers or of four bytes. */
+/* Vectors of narrow numbers, for dot products. A lane is a word of two 16-bit numbers or of four bytes. */
 #pragma once
 
 #include "kernels/cpu/vector.h"
@@ -7,15 +7,28 @@ typedef uint16_t ShortVec __attribute__((vector_size(4 * LANES)));
 
 /* ---- Dot products: each lane of `sums` gains that of its words. They are exact, and none saturates. ---- */
 
-#if LANES == 16 && defined(__AVX512VNNI__)
-#define VNNI(name) _mm512_##name##_epi32
-#elif LANES == 8 && defined(__AVXVNNI__)
-#define VNNI(name) _mm256_##name##_avx_epi32
+/* In assembly, since gcc copies and spills the sums of these instructions' intrinsics. */
+#ifndef DOT
+#define DOT(name, sums, a, b)                                                      \
+    ({                                                                             \
+        __asm__(DOT_PREFIX "v" #name " %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b)); \
+        sums;                                                                      \
+    })
+#endif
+
+#if LANES == 16
+#define DOT_PREFIX ""
+#else
+#define DOT_PREFIX "%{vex%} "
+#endif
+
+#if (LANES == 16 && defined(__AVX512VNNI__)) || (LANES == 8 && defined(__AVXVNNI__))
+#define VNNI
 #endif
 
 INLINE BitVec vec_dot_shorts(BitVec sums, BitVec a, BitVec b) {
 #if defined(VNNI)
-    return (BitVec)VNNI(dpwssd)((X86Ints)sums, (X86Ints)a, (X86Ints)b);
+    return DOT(pdpwssd, sums, a, b);
 #elif defined(X86)
     return sums + (BitVec)X86(madd_epi16)((X86Ints)a, (X86Ints)b);
 #elif defined(NEON)
@@ -31,9 +44,7 @@ INLINE BitVec vec_dot_shorts(BitVec sums, BitVec a, BitVec b) {
  * AVX2's own product of bytes saturates, and with the steps that avoid that it is no faster than that of shorts. */
 #if defined(VNNI)
 enum { HAS_BYTE_DOT = true, BYTE_BIAS = 128 };
-INLINE BitVec vec_dot_bytes(BitVec sums, BitVec biased, BitVec b) {
-    return (BitVec)VNNI(dpbusd)((X86Ints)sums, (X86Ints)biased, (X86Ints)b);
-}
+INLINE BitVec vec_dot_bytes(BitVec sums, BitVec biased, BitVec b) { return DOT(pdpbusd, sums, biased, b); }
 #elif defined(NEON) && defined(__ARM_FEATURE_DOTPROD)
 enum { HAS_BYTE_DOT = true, BYTE_BIAS = 0 };
 INLINE BitVec vec_dot_bytes(BitVec sums, BitVec biased, BitVec b) {
@@ -42,6 +53,24 @@ INLINE BitVec vec_dot_bytes(BitVec sums, BitVec biased, BitVec b) {
 #else
 enum { HAS_BYTE_DOT = false, BYTE_BIAS = 0 };
 INLINE BitVec vec_dot_bytes(BitVec sums UNUSED, BitVec biased UNUSED, BitVec b UNUSED) { __builtin_unreachable(); }
+#endif
+
+/* ---- Words of two BF16 numbers ---- */
+
+#if LANES == 16 && defined(__AVX512BF16__) && defined(LEVEL)
+#define HAS_BF16_DOT
+
+/* It is not exact, and takes subnormals as zeros. */
+INLINE Vec vec_dot_bf16(Vec sums, BitVec a, BitVec b) { return DOT(dpbf16ps, sums, a, b); }
+
+/* Rounded to nearest even: a0 a1 ... b0 b1 ..., and a0 b0 a1 b1 ... */
+INLINE BitVec vec_join_bf16(Vec a, Vec b) { return (BitVec)_mm512_cvtne2ps_pbh(b, a); }
+INLINE BitVec vec_pair_bf16(Vec a, Vec b) {
+    IntVec places = vec_lanes() * 0x10001 + (LANES << 16);
+    return (BitVec)_mm512_permutexvar_epi16((__m512i)places, (__m512i)vec_join_bf16(a, b));
+}
+#else
+INLINE Vec vec_dot_bf16(Vec sums UNUSED, BitVec a UNUSED, BitVec b UNUSED) { __builtin_unreachable(); }
 #endif
 
 /* ---- Bytes ---- */
@@ -101,7 +130,9 @@ INLINE void vec_store_shorts(void *to, BitVec x) {
 }
 
 INLINE void vec_store_int8(void *to, BitVec x) {
-#if LANES == 8
+#if LANES == 16
+    __m128i bytes = _mm512_cvtepi32_epi8((__m512i)x);
+#elif LANES == 8
     __m128i bytes;
     vec_store_shorts(&bytes, x);
     bytes = _mm_packs_epi16(bytes, bytes);

@@ -30,14 +30,21 @@ static bool has_avx512(void) {
            __builtin_cpu_supports("avx512vl");
 }
 
+/* Intel's processors issue this dot product at most half as often as that of 16-bit integers. */
+static bool has_fast_bf16(void) { return __builtin_cpu_supports("avx512bf16") && __builtin_cpu_is("amd"); }
+
 static int higher_levels(const Level **levels) {
     static const Level avx_vnni = {"avx_vnni", &vector_kernels, integer_matmul_avx_vnni};
     static const Level avx512 = {"avx512", &vector_kernels_avx512, integer_matmul_avx512};
     static const Level avx512_vnni = {"avx512_vnni", &vector_kernels_avx512, integer_matmul_avx512_vnni};
+    static const Level avx512_bf16 = {"avx512_bf16", &vector_kernels_avx512, integer_matmul_avx512_vnni,
+                                      .bf16_matmul = bf16_matmul, .bf16_gemv = bf16_gemv};
     int count = 0;
     if (has_avx_vnni()) levels[count++] = &avx_vnni;
     if (has_avx512()) levels[count++] = &avx512;
-    if (has_avx512() && __builtin_cpu_supports("avx512vnni")) levels[count++] = &avx512_vnni;
+    if (!has_avx512() || !__builtin_cpu_supports("avx512vnni")) return count;
+    levels[count++] = &avx512_vnni;
+    if (has_fast_bf16()) levels[count++] = &avx512_bf16;
     return count;
 }
 #elif defined(HAS_LEVELS) && defined(__aarch64__)

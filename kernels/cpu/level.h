@@ -42,12 +42,13 @@ typedef struct Level {
     const char *name;
     const VectorKernels *vectors;
     GemmKernel *integer_matmul;
+    GemmKernel *bf16_matmul, *bf16_gemv; /* optional */
 } Level;
 
 #define LEVEL_VARIABLE "CAUSAL_CPU"
 
 /* Those that the build and this processor both have, the baseline first and the fastest last. Gives their count. */
-enum { MAX_LEVELS = 4 };
+enum { MAX_LEVELS = 5 };
 int levels_available(const Level *levels[MAX_LEVELS]);
 /* The one that $CAUSAL_CPU names, or else the fastest that passes its self-check. NULL if the name is of none. */
 const Level *level_chosen(Error *err);

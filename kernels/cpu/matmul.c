@@ -16,11 +16,15 @@ static bool suits_blas(const Level *level, const Matmul *m) {
     return m->b.type == F32 && (m->transpose_a || level->vectors->lanes == 4);
 }
 
-/* Rounding b as well pays only in a matmul that is large every way, and only x86 is faster in 16 bits. */
-static bool suits_integers(const Cpu *cpu, const Matmul *m) {
-    if (!rounding_covers(cpu->rounding, m->b.type)) return false;
-    bool is_large = m->out.rows > GEMV_ROWS && m->out.cols >= LEAST_ROUNDED && depth_of(m) >= LEAST_ROUNDED;
-    return has_integer_weights(m) || (is_large && cpu->level->vectors->lanes > 4);
+/* NULL for an exact matmul. Rounding b as well pays only if it is large every way, and only x86 gains by it. */
+static GemmKernel *rounding_kernel(const Cpu *cpu, const Matmul *m) {
+    const Level *level = cpu->level;
+    if (!rounding_covers(cpu->rounding, m->b.type)) return NULL;
+    if (has_integer_weights(m)) return level->integer_matmul;
+    if (m->out.cols < LEAST_ROUNDED || depth_of(m) < LEAST_ROUNDED || level->vectors->lanes == 4) return NULL;
+    if (suits_gemv(m) && m->b.type == BF16 && m->b.cols % 2 == 0 && m->b.stride % 2 == 0) return level->bf16_gemv;
+    if (m->out.rows <= GEMV_ROWS) return NULL;
+    return level->bf16_matmul && m->b.type != F16 ? level->bf16_matmul : level->integer_matmul;
 }
 
 /* Where the output's columns may be cut. */
@@ -88,8 +92,9 @@ void matmul_share(const Cpu *cpu, const Matmul *whole, Worker w) {
     bool add = start_output(&m);
     if (depth_of(&m) == 0) return;
     Matmul all_columns = block_of(*whole, rows, (Range){0, whole->out.cols});
-    if (suits_integers(cpu, whole))
-        level->integer_matmul(&all_columns, cols, add, w.scratch);
+    GemmKernel *rounded = rounding_kernel(cpu, whole);
+    if (rounded)
+        rounded(&all_columns, cols, add, w.scratch);
     else if (suits_gemv(whole))
         level->vectors->gemv(m.out, m.a, m.b, m.alpha, add);
     else if (suits_blas(level, &m))

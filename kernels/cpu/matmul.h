@@ -18,6 +18,9 @@ Tensor widen_panel(float *scratch, const Matmul *m, Range depth, Range cols, flo
 
 /* The same product with rounded operands, for any number of rows. */
 GemmKernel integer_matmul PER_LEVEL(integer_matmul);
+/* And with both in BF16, at one level. b is not F16. The GEMV's limits are as above, and its b is BF16, with an even K
+ * and stride. */
+GemmKernel bf16_matmul, bf16_gemv;
 
 /* Whether b's own groups and scales can serve it: they must run along K, and stay in step with a's. */
 static inline bool has_integer_weights(const Matmul *m) {
@@ -38,6 +41,13 @@ static inline Tensor cut(Tensor t, bool transposed, Range rows, Range cols) {
     if (!t.data) return t;
     Range down = transposed ? cols : rows, across = transposed ? rows : cols;
     return tensor_cols(tensor_rows(t, down.begin, down.end - down.begin), across.begin, across.end - across.begin);
+}
+
+/* For a kernel, which takes no notice of the addend. */
+static inline Matmul rows_of_matmul(Matmul m, Range rows) {
+    m.a = cut(m.a, m.transpose_a, rows, (Range){0, depth_of(&m)});
+    m.out = tensor_rows(m.out, rows.begin, rows.end - rows.begin);
+    return m;
 }
 
 /* What to prefetch for this part of b. A quantized row's scales go with its last part. */

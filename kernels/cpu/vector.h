@@ -142,6 +142,16 @@ INLINE Vec vec_evens(Vec a, Vec b) { return SHUFFLE(a, b, EACH_PAIR(EVEN_PAIR));
 INLINE Vec vec_odds(Vec a, Vec b) { return SHUFFLE(a, b, EACH_PAIR(ODD_PAIR)); }
 INLINE Vec vec_fold(Vec a, Vec b) { return vec_zip_low(a, b) + vec_zip_high(a, b); }
 
+/* Puts the even elements of up to 16 vectors first. Done twice, it sorts the elements by their index modulo 4. */
+INLINE void deinterleave(Vec *x, int count) {
+    Vec apart[16];
+    UNROLL for (int i = 0; i < count / 2; i++) {
+        apart[i] = vec_evens(x[2 * i], x[2 * i + 1]);
+        apart[count / 2 + i] = vec_odds(x[2 * i], x[2 * i + 1]);
+    }
+    UNROLL for (int i = 0; i < count; i++) x[i] = apart[i];
+}
+
 /* table[index % LANES], in each lane. */
 #if LANES == 16
 INLINE Vec vec_lookup(Vec table, BitVec index) { return _mm512_permutexvar_ps((__m512i)index, table); }

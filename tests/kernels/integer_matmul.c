@@ -97,7 +97,8 @@ static bool same_bits(const Target *target, Tensor a, Tensor b) {
     return !memcmp(host_copy(target, a), host_copy(target, b), a.rows * a.cols * sizeof(float));
 }
 
-/* Rounding uniform numbers to +-L is off by 1 / (2 L) of them: twice that allows for b's rounding, and for chance. */
+/* Rounding uniform numbers to +-L is off by 1 / (2 L) of them, and to BF16 by under 2^-9: twice that allows for b's
+ * rounding, and for chance. */
 static void check_error(const Target *target, Size s, int layout, DType type, bool adds) {
     SCRATCH_SCOPE;
     Matmul m = random_matmul(target, s, layout, type);
@@ -108,11 +109,22 @@ static void check_error(const Target *target, Size s, int layout, DType type, bo
     }
     Tensor exact = multiply(target, m, ROUND_NEVER), rounded = multiply(target, m, ROUND_ALWAYS);
     bool in_int8 = m.transpose_b && (type == Q8 || type == NF4);
-    expect_within(target, rounded, values_of(target, exact), in_int8 ? 1 / 127.0 : 1 / 5792.0, "close to fp32");
+    bool in_bf16 = cpu_level(target->backend)->bf16_matmul && type != F16;
+    double limit = in_int8 ? 1 / 127.0 : in_bf16 ? 0x1p-8 : 1 / 5792.0;
+    expect_within(target, rounded, values_of(target, exact), limit, "close to fp32");
     if (in_int8 || cpu_level(target->backend)->vectors->lanes > 4)
         expect_true(!same_bits(target, exact, rounded), "and rounded");
     if (type == F32)
         expect_true(same_bits(target, exact, multiply(target, m, ROUND_WITH_NARROW_WEIGHTS)), "only if asked");
+}
+
+static void check_bf16(const Target *target, Size s, int layout, DType type) {
+    SCRATCH_SCOPE;
+    Matmul m = random_matmul(target, s, layout, type);
+    m.a = device_tensor(target, F32, m.a.rows, m.a.cols, host_random(BF16, s.M * s.K, 1, 1));
+    m.alpha = -2;
+    const double *want = values_of(target, multiply(target, m, ROUND_NEVER));
+    expect(target, multiply(target, m, ROUND_ALWAYS), want, "numbers that BF16 holds lose nothing");
 }
 
 /* Where a saturating product or too narrow a sum would show. */
@@ -139,7 +151,7 @@ static Target baseline;
 
 static void check_batches(const Target *target, DType type) {
     SCRATCH_SCOPE;
-    Matmul m = random_matmul(target, (Size){71, 37, 1088}, 2, type), few = m;
+    Matmul m = random_matmul(target, type == BF16 ? (Size){63, 133, 1088} : (Size){71, 37, 1088}, 2, type), few = m;
     Tensor whole = multiply(target, m, ROUND_ALWAYS);
     bool same = true;
     for (int64_t count = 1; count <= 9; count += 2) {
@@ -147,6 +159,7 @@ static void check_batches(const Target *target, DType type) {
         same &= same_bits(target, multiply(target, few, ROUND_ALWAYS), tensor_rows(whole, 5 * count, count));
     }
     expect_true(same, "a row has the same bits in any batch");
+    if (type == BF16) return; /* which the baseline rounds otherwise */
     expect_true(same_bits(target, multiply(&baseline, m, ROUND_ALWAYS), whole), "and on one thread of the baseline");
 }
 
@@ -167,6 +180,13 @@ static void test_level(const Target *target) {
     for (int layout = 0; layout < 4; layout++)
         check_error(target, (Size){67, 131, 130 + 150 * layout}, layout, layout % 3, layout % 2);
     check_extremes(target, BF16, 66);
+    if (!cpu_level(target->backend)->bf16_matmul) return;
+    for (int layout = 0; layout < 4; layout++) check_bf16(target, (Size){65 + 4 * layout, 129, 257}, layout, BF16);
+    check_bf16(target, (Size){1801, 128, 129}, 1, F32);
+    check_bf16(target, (Size){450, 129, 2051}, 2, BF16);
+    check_bf16(target, (Size){3, 129, 16402}, 2, BF16);
+    check_error(target, (Size){13, 131, 130}, 2, BF16, true);
+    check_batches(target, BF16);
 }
 
 static void test(const Target *target) {

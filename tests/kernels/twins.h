@@ -1,5 +1,5 @@
-/* Twins of the AVX-512 and VNNI intrinsics that kernels/cpu uses, so that their levels run on any processor with AVX2.
- * `make TWINS=1` includes this first, with TWINS_AVX512 and TWINS_VNNI in place of each level's flags. The kernels keep
+/* Twins of the AVX-512, VNNI and BF16 intrinsics that kernels/cpu uses, so that their levels run on any AVX2.
+ * `make TWINS=1` includes this first, with the TWINS_ macros in place of each level's flags. The kernels keep
  * their source and their width. A twin is AVX2's instruction on both halves, or Intel's definition lane by lane. */
 #pragma once
 
@@ -11,6 +11,7 @@
 
 #define TWINS
 #define __builtin_cpu_supports(feature) 1
+#define __builtin_cpu_is(vendor) 1
 #define __get_cpuid_count(leaf, subleaf, eax, ebx, ecx, edx) (*(ebx) = *(eax) = ~0u)
 
 #ifdef TWINS_AVX512
@@ -20,6 +21,9 @@
 #ifdef TWINS_VNNI
 #define __AVX512VNNI__ 1
 #define __AVXVNNI__ 1
+#endif
+#ifdef TWINS_BF16
+#define __AVX512BF16__ 1
 #endif
 
 typedef union {
@@ -53,8 +57,6 @@ typedef union {
 
 #undef _mm512_insertf32x4
 #undef _mm512_maskz_cvtps_ph
-#undef _mm256_dpbusd_avx_epi32
-#undef _mm256_dpwssd_avx_epi32
 
 #define _mm512_max_ps(a, b) PS_HALVES(_mm256_max_ps, a, b)
 #define _mm512_min_ps(a, b) PS_HALVES(_mm256_min_ps, a, b)
@@ -86,9 +88,28 @@ typedef union {
 #define _mm512_mask_storeu_ps(to, mask, a) \
     (void)TWIN(u32[0], 16, if ((mask) >> ti & 1) memcpy((char *)(to) + 4 * ti, ta->f32 + ti, 4), {.ps = (a)})
 
-#define DOT_BYTES tr.u32[ti / 4] += tb->u8[ti] * tc->i8[ti]
-#define DOT_SHORTS tr.u32[ti / 2] += tb->i16[ti] * tc->i16[ti]
-#define _mm512_dpbusd_epi32(a, b, c) TWIN(si, 64, DOT_BYTES, {.si = (a)}, {.si = (b)}, {.si = (c)})
-#define _mm512_dpwssd_epi32(a, b, c) TWIN(si, 32, DOT_SHORTS, {.si = (a)}, {.si = (b)}, {.si = (c)})
-#define _mm256_dpbusd_avx_epi32(a, b, c) TWIN(si256[0], 32, DOT_BYTES, {.si256 = {a}}, {.si256 = {b}}, {.si256 = {c}})
-#define _mm256_dpwssd_avx_epi32(a, b, c) TWIN(si256[0], 16, DOT_SHORTS, {.si256 = {a}}, {.si256 = {b}}, {.si256 = {c}})
+#define _mm512_cvtepi32_epi8(a) TWIN(si128[0], 16, tr.u8[ti] = (uint8_t)ta->u32[ti], {.si = (a)})
+#define _mm512_permutexvar_epi16(a, b) TWIN(si, 32, tr.u16[ti] = tb->u16[ta->u16[ti] % 32], {.si = (a)}, {.si = (b)})
+
+#define BF16_OF(bits) (((bits) << 1 > 0xff000000 ? (bits) | 0x400000 : (bits) + 0x7fff + ((bits) >> 16 & 1)) >> 16)
+#define FLOAT_OF(half) ((Twin){.u32 = {(uint32_t)(half) << 16}}.f32[0])
+#define _mm512_cvtne2ps_pbh(a, b) \
+    TWIN(si, 32, tr.u16[ti] = BF16_OF((ti < 16 ? tb : ta)->u32[ti % 16]), {.ps = (a)}, {.ps = (b)})
+
+/* The dot products, at either width: how many terms a lane has, and one of them. */
+#define TERMS_pdpbusd 4
+#define TERM_pdpbusd tr.u32[ti / 4] += tb.u8[ti] * tc.i8[ti]
+#define TERMS_pdpwssd 2
+#define TERM_pdpwssd tr.u32[ti / 2] += tb.i16[ti] * tc.i16[ti]
+#define TERMS_dpbf16ps 2
+#define TERM_dpbf16ps tr.f32[ti / 2] += FLOAT_OF(tb.u16[ti ^ 1]) * FLOAT_OF(tc.u16[ti ^ 1])
+#define DOT(name, sums, a, b)                                          \
+    ({                                                                 \
+        Twin tr, tb, tc;                                               \
+        memcpy(&tr, &(sums), sizeof(sums));                            \
+        memcpy(&tb, &(a), sizeof(a));                                  \
+        memcpy(&tc, &(b), sizeof(b));                                  \
+        for (int ti = 0; ti < LANES * TERMS_##name; ti++) TERM_##name; \
+        memcpy(&(sums), &tr, sizeof(sums));                            \
+        sums;                                                          \
+    })
