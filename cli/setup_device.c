@@ -151,6 +151,22 @@ static bool prefer_fp16(Model *model, Setup *setup, ModelOptions options, Error 
     return open_with(model, setup, options, err);
 }
 
+/* Bit t is set if some block has a matrix of type t whose matmuls the CPU rounds. */
+static unsigned rounded_types(const Model *model) {
+    unsigned types = 0;
+    EACH_WEIGHT (w, model)
+        if (w->group == GROUP_BLOCK_MATRICES && cpu_rounds_with(model->backend, w->parts[0]))
+            types |= 1u << w->parts[0].type;
+    return types;
+}
+
+/* Attention is no coarser than the weights, of which only those in fp16 are finer than bf16. */
+static void round_attention_too(Model *model) {
+    unsigned rounded = rounded_types(model);
+    model->options.narrows_cache |= rounded != 0;
+    cpu_allow_bf16_attention(model->backend, rounded & ~(1u << F16));
+}
+
 bool setup_open_model(Model *model, Setup *setup, ModelUse use, Error *err) {
     ModelOptions options = {.trains = use == USE_TO_TRAIN};
     options.sharding = (Sharding){setup->request.launch.rank, setup->request.launch.ranks, setup->args->shard_weights};
@@ -160,15 +176,9 @@ bool setup_open_model(Model *model, Setup *setup, ModelUse use, Error *err) {
         !choose_precision(&options, &setup->backend->device, setup->args->dtype, err) ||
         !open_with(model, setup, options, err) || !prefer_fp16(model, setup, options, err))
         return false;
+    if (!is_gpu(&setup->backend->device)) round_attention_too(model);
     backend_warm_up(setup->backend, model->options.compute, setup->config.width);
     return true;
-}
-
-static bool rounds_on_cpu(const Setup *setup, const Model *model) {
-    Rounding rounding = rounding_of(model->options, setup->args->dtype);
-    EACH_WEIGHT (w, model)
-        if (w->group == GROUP_BLOCK_MATRICES && rounding_covers(rounding, w->parts[0].type)) return true;
-    return false;
 }
 
 void setup_note(const Setup *setup, const Model *model) {
@@ -186,5 +196,5 @@ void setup_note(const Setup *setup, const Model *model) {
     if (is_gpu(device)) note("device: cuda, %s, in %s", device->name, precision_name(model->options));
     if (!is_gpu(device))
         note("device: cpu, %d thread%s, %s, in fp32%s", device->processors, device->processors > 1 ? "s" : "",
-             cpu_level(model->backend)->name, rounds_on_cpu(setup, model) ? " with integer matmuls" : "");
+             cpu_level(model->backend)->name, rounded_types(model) ? " with rounded matmuls" : "");
 }

@@ -6,6 +6,11 @@
 enum { MOST_NEIGHBOURS = 4, ITEMS_FOR_A_WORKER = 8 };
 
 typedef struct {
+    Attention attention;
+    TileKernel *multiply;
+} Job;
+
+typedef struct {
     Queries queries;
     float sums[MAX_HEAD_SIZE * TILE]; /* (D, width): the weighted sums of values */
     float max[TILE], total[TILE];
@@ -44,9 +49,10 @@ static void weigh_keys(Forward *f, float *all_scores, Keys keys, int lane) {
     if (vec_any(max != old_max)) scale_sums(f, lane, shrink);
 }
 
-static void start_tile(Forward *f, const Attention *a, const QueryTile *tile, int head) {
+static void start_tile(Forward *f, const Job *job, const QueryTile *tile, int head) {
+    const Attention *a = &job->attention;
     const Queries *q = &f->queries;
-    queries_load(&f->queries, a, tile, head);
+    queries_load(&f->queries, a, job->multiply, tile, head);
     f->slot = tile->lo;
     memset(f->sums, 0, tensor_bytes(by_query(q, f->sums, a->head_size)));
     for (int i = 0; i < q->width; i++) {
@@ -66,8 +72,9 @@ static void finish_tile(Forward *f) {
                    false);
 }
 
-static Tensor in_f32(Neighbours *n, Tensor t) {
-    if (t.type == F32) return t;
+/* The exact kernel takes only F32. */
+static Tensor as_operand(Neighbours *n, const Queries *q, Tensor t) {
+    if (t.type == F32 || q->multiply != tile_matmul) return t;
     Tensor wide = tensor_at(n->widened, F32, t.rows, t.cols);
     for (int64_t row = 0; row < t.rows; row++)
         convert_run(float_row(wide, row), F32, tensor_row(t, row), t.type, t.cols);
@@ -83,16 +90,16 @@ static void attend_keys(Neighbours *n, Forward *f, bool leads) {
     f->slot = next_tile(f->slot);
     Keys next = leads && f->slot < q->tile->hi ? keys_from(a, q->tile, f->slot, q->tile->hi) : (Keys){0};
     Tensor v = head_of(a, a->v, q->key_head, keys.row, keys.count);
-    queries_score(q, scores, keys, in_f32(n, head_of(a, a->k, q->key_head, keys.row, keys.count)),
+    queries_score(q, scores, keys, as_operand(n, q, head_of(a, a->k, q->key_head, keys.row, keys.count)),
                   leads ? v : (Tensor){0});
     for (int lane = 0; lane < q->width; lane += LANES) weigh_keys(f, scores, keys, lane);
-    tile_matmul(by_query(q, f->sums, a->head_size), in_f32(n, v), true, by_query(q, scores, keys.count), true,
+    q->multiply(by_query(q, f->sums, a->head_size), as_operand(n, q, v), true, by_query(q, scores, keys.count), true,
                 head_of(a, a->k, q->key_head, next.row, next.count));
 }
 
 /* For `count` tiles, from `last` backwards. */
-static void attend_tiles(Neighbours *n, const Attention *a, const QueryTile *last, int count, int head) {
-    for (int i = 0; i < count; i++) start_tile(&n->tiles[i], a, last - i, head);
+static void attend_tiles(Neighbours *n, const Job *job, const QueryTile *last, int count, int head) {
+    for (int i = 0; i < count; i++) start_tile(&n->tiles[i], job, last - i, head);
     for (int busy = count; busy;) {
         busy = 0;
         for (Forward *f = n->tiles; f < n->tiles + count; f++)
@@ -102,23 +109,24 @@ static void attend_tiles(Neighbours *n, const Attention *a, const QueryTile *las
 }
 
 /* A head's tiles follow one another, so that its keys stay in the cache. The last go first, as they see the most. */
-static void forward_task(const void *job, Worker w) {
-    const Attention *a = job;
+static void forward_task(const void *opaque, Worker w) {
+    const Job *job = opaque;
+    const Attention *a = &job->attention;
     int64_t tiles = a->plan.query_tile_count, heads = query_heads(a);
     int64_t together = MAX(1, MIN(MOST_NEIGHBOURS, tiles * heads / ITEMS_FOR_A_WORKER / w.count));
     for (int64_t runs = ceil_div(tiles, together), i; (i = next_item(w)) < runs * heads;) {
         int64_t end = tiles - i % runs * together;
-        attend_tiles((Neighbours *)w.scratch, a, &a->plan.query_tiles[end - 1], (int)MIN(together, end),
+        attend_tiles((Neighbours *)w.scratch, job, &a->plan.query_tiles[end - 1], (int)MIN(together, end),
                      (int)(i / runs));
     }
 }
 
 void cpu_attention(Backend *backend, const Attention *a) {
     REQUIRE(a->head_size <= MAX_HEAD_SIZE);
-    Attention rest = *a;
+    Job rest = {*a, tile_kernel_of(backend)};
     int decoded = attention_decode(backend, a);
     if (decoded == a->plan.query_tile_count) return;
-    rest.plan.query_tiles += decoded;
-    rest.plan.query_tile_count -= decoded;
+    rest.attention.plan.query_tiles += decoded;
+    rest.attention.plan.query_tile_count -= decoded;
     run_task(backend, forward_task, &rest, attention_work(a));
 }

@@ -33,9 +33,15 @@ static inline Keys keys_from(const Attention *a, const QueryTile *tile, int32_t 
     return (Keys){slot, MIN(end, next_tile(slot)) - slot, row};
 }
 
+static inline TileKernel *tile_kernel_of(const Backend *cpu) {
+    TileKernel *rounded = cpu_level(cpu)->bf16_tile_matmul;
+    return rounded && ((const Cpu *)cpu)->bf16_attention ? rounded : tile_matmul;
+}
+
 /* One head's queries in one tile. The lanes past the last query hold zeros and have empty spans. */
 typedef struct {
     const Attention *attention;
+    TileKernel *multiply;
     const QueryTile *tile;
     int head, key_head;
     int width; /* the tile's rows, rounded up to whole vectors */
@@ -49,9 +55,9 @@ static inline Tensor by_query(const Queries *q, const float *data, int64_t rows)
     return tensor_at(data, F32, rows, q->width);
 }
 
-void queries_load(Queries *q, const Attention *a, const QueryTile *tile, int head) PER_WIDTH(queries_load);
-/* scores (keys, width), with -inf outside each query's span. k is their rows in F32, and `ahead` is as for tile_matmul.
- */
+void queries_load(Queries *q, const Attention *a, TileKernel *multiply, const QueryTile *tile, int head)
+    PER_WIDTH(queries_load);
+/* scores (keys, width), with -inf outside each query's span. k is their rows; it and `ahead` are for `multiply`. */
 void queries_score(const Queries *q, float *scores, Keys keys, Tensor k, Tensor ahead) PER_WIDTH(queries_score);
 
 /* Dropout's factors for one key and the queries from `lane` on. */

@@ -15,6 +15,7 @@ typedef struct {
 typedef struct {
     const Attention *attention;
     const AttentionGrads *grads;
+    TileKernel *multiply;
     Round round;
 } Job;
 
@@ -95,11 +96,11 @@ static void visit_keys(Backward *b, const AttentionGrads *g, Keys keys) {
     Tensor v = head_of(a, a->v, q->key_head, keys.row, keys.count),
            dv = head_of(a, g->dv, q->key_head, keys.row, keys.count);
     queries_score(q, b->weights, keys, k, v);
-    tile_matmul(dscores, v, false, by_query(q, b->dout, a->head_size), false, (Tensor){0});
+    q->multiply(dscores, v, false, by_query(q, b->dout, a->head_size), false, (Tensor){0});
     for (int lane = 0; lane < q->width; lane += LANES) through_softmax(b, g, keys, lane);
-    tile_matmul(by_query(q, b->dq, a->head_size), k, true, dscores, true, (Tensor){0});
-    tile_matmul(dk, dscores, false, head_of(a, a->q, q->head, q->tile->row, q->tile->rows), true, (Tensor){0});
-    tile_matmul(dv, weights, false, head_of(a, g->dout, q->head, q->tile->row, q->tile->rows), true, (Tensor){0});
+    q->multiply(by_query(q, b->dq, a->head_size), k, true, dscores, true, (Tensor){0});
+    q->multiply(dk, dscores, false, head_of(a, a->q, q->head, q->tile->row, q->tile->rows), true, (Tensor){0});
+    q->multiply(dv, weights, false, head_of(a, g->dout, q->head, q->tile->row, q->tile->rows), true, (Tensor){0});
 }
 
 /* ---- Rounds ---- */
@@ -116,7 +117,7 @@ static void visit_queries(Backward *b, const Job *job, const QueryTile *tile, in
     const AttentionGrads *g = job->grads;
     int32_t slot = first_slot(tile, job->round);
     if (slot >= tile->hi) return;
-    queries_load(&b->queries, a, tile, head);
+    queries_load(&b->queries, a, job->multiply, tile, head);
     Tensor dout = by_query(&b->queries, b->dout, a->head_size), dq = by_query(&b->queries, b->dq, a->head_size);
     transpose_tile(dout, head_of(a, g->dout, head, tile->row, tile->rows), 1, false);
     memset(dq.data, 0, tensor_bytes(dq));
@@ -153,7 +154,8 @@ static void round_task(const void *opaque, Worker w) {
 /* The count of threads sets the order of the sums, which must not depend on the rest of the batch. */
 void cpu_attention_backward(Backend *backend, const AttentionGrads *g, const Attention *a) {
     REQUIRE(a->head_size <= MAX_HEAD_SIZE && !a->plan.pages);
-    Job job = {a, g, {0, (int)MIN(MOST_ROUNDS, ceil_div(2 * (int64_t)backend->device.processors, key_heads(a)))}};
+    int rounds = (int)MIN(MOST_ROUNDS, ceil_div(2 * (int64_t)backend->device.processors, key_heads(a)));
+    Job job = {.attention = a, .grads = g, .multiply = tile_kernel_of(backend), .round = {0, rounds}};
     run_task(backend, prepare_task, &job, a->q.rows * a->q.cols);
     if (g->dsinks && a->sinks) run_task(backend, sink_gradients_task, &job, a->q.rows * query_heads(a));
     for (; job.round.index < job.round.count; job.round.index++) run_task(backend, round_task, &job, attention_work(a));

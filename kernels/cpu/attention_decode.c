@@ -2,6 +2,9 @@
  * time, each once for all the heads of its group. With fewer queries than threads, each query's keys are split among
  * the threads instead (flash-decoding). Bound: memory. */
 #include "kernels/cpu/attention.h"
+#include "kernels/cpu/prefetch.h"
+
+enum { MOST_HEADS = LANES == 16 ? 4 : 2 };
 
 /* The online softmax of every head, over some of the keys. */
 typedef struct {
@@ -53,26 +56,69 @@ INLINE Four four_rows(Tensor t, Keys keys, int first, Tensor later, Keys later_k
     return four;
 }
 
-INLINE Vec four_load(const Four *four, int j, int64_t column, int64_t left) {
-    __builtin_prefetch(four->later[j] + column * dtype_size(four->type));
-    return vec_read(four->rows[j], four->type, column, left);
-}
-
-INLINE Quad score_four(const float *q, const Four *k, int64_t column, int64_t D) {
-    Vec sums[4] = {0};
-    for (int64_t d = 0; d < D; d += LANES) {
-        Vec query = vec_load(q + d, D - d);
-        UNROLL for (int j = 0; j < 4; j++) sums[j] += query * four_load(k, j, column + d, D - d);
+INLINE void prefetch_four(const Four *four, int64_t column, int64_t D) {
+    int64_t size = (int64_t)dtype_size(four->type);
+    for (int64_t at = column * size; at < (column + D) * size; at += CACHE_LINE) {
+        UNROLL for (int j = 0; j < 4; j++) __builtin_prefetch(four->later[j] + at);
     }
-    return vec_sum_four(sums[0], sums[1], sums[2], sums[3]);
 }
 
-INLINE void add_four(float *sums, const float *weights, const Four *v, int64_t column, int64_t D) {
-    Quad w = {weights[0], weights[1], weights[2], weights[3]};
-    for (int64_t d = 0; d < D; d += LANES) {
-        Vec sum = vec_load(sums + d, D - d);
-        UNROLL for (int j = 0; j < 4; j++) sum += w[j] * four_load(v, j, column + d, D - d);
-        vec_store(sums + d, sum, D - d);
+/* Some heads of one group, which share each vector of keys or values. Their count should be a constant. */
+typedef struct {
+    const float *q;
+    float *scores, *sums;
+    int count;
+    int64_t column, size; /* of their key head */
+    float scale;
+} Heads;
+
+INLINE void score_four(Heads h, const Four *k) {
+    Vec sums[MOST_HEADS][4] = {0};
+    for (int64_t d = 0, D = h.size; d < D; d += LANES) {
+        Vec queries[MOST_HEADS];
+        UNROLL for (int64_t i = 0; i < h.count; i++) queries[i] = vec_held(vec_load(h.q + i * D + d, D - d));
+        UNROLL for (int j = 0; j < 4; j++) {
+            Vec key = vec_read(k->rows[j], k->type, h.column + d, D - d);
+            UNROLL for (int i = 0; i < h.count; i++) sums[i][j] += queries[i] * key;
+        }
+    }
+    UNROLL for (int64_t i = 0; i < h.count; i++) {
+        *(Quad *)(h.scores + i * TILE) = h.scale * vec_sum_four(sums[i][0], sums[i][1], sums[i][2], sums[i][3]);
+    }
+}
+
+INLINE void add_four(Heads h, const Four *v) {
+    Vec weights[MOST_HEADS][4];
+    UNROLL for (int i = 0; i < h.count; i++) {
+        UNROLL for (int j = 0; j < 4; j++) weights[i][j] = vec_all(h.scores[i * TILE + j]);
+    }
+    for (int64_t d = 0, D = h.size; d < D; d += LANES) {
+        Vec values[4];
+        UNROLL for (int j = 0; j < 4; j++) values[j] = vec_read(v->rows[j], v->type, h.column + d, D - d);
+        UNROLL for (int64_t i = 0; i < h.count; i++) {
+            Vec sum = vec_load(h.sums + i * D + d, D - d);
+            UNROLL for (int j = 0; j < 4; j++) sum += weights[i][j] * values[j];
+            vec_store(h.sums + i * D + d, sum, D - d);
+        }
+    }
+}
+
+/* Every head meets the four keys from `first` on, or their values. */
+INLINE void visit_four(const Partial *p, const Attention *a, const float *q, const Four *four, int first, bool scores) {
+    const int64_t D = a->head_size, group = group_size(a), width = a->k.cols;
+    Heads h = {.q = q, .scores = float_row(p->scores, 0) + first, .sums = p->sums.data, .size = D, .scale = a->scale};
+    for (; h.column < width; h.column += D) {
+        prefetch_four(four, h.column, D);
+        int64_t left = group;
+        UNROLL for (h.count = MOST_HEADS; h.count > 0; h.count--) {
+            for (; left >= h.count; left -= h.count) {
+                if (scores) score_four(h, four);
+                if (!scores) add_four(h, four);
+                h.q += h.count * D;
+                h.sums += h.count * D;
+                h.scores += (int64_t)h.count * TILE;
+            }
+        }
     }
 }
 
@@ -82,20 +128,14 @@ INLINE void attend_page_in(const Partial *p, const Attention *a, const QueryTile
     Tensor all_k = a->k, all_v = a->v;
     all_k.type = all_v.type = type; /* a constant */
     const float *q = float_row(a->q, tile->row);
-    float *scores = p->scores.data, *sums = p->sums.data, scale = a->scale;
-    int64_t D = a->head_size, group = group_size(a), width = a->k.cols;
     for (int j = 0; j < keys.count; j += 4) {
         Four k = four_rows(all_k, keys, j, all_v, keys);
-        for (int64_t column = 0, head = 0; column < width; column += D)
-            for (int64_t end = head + group; head < end; head++)
-                *(Quad *)(scores + head * TILE + j) = scale * score_four(q + head * D, &k, column, D);
+        visit_four(p, a, q, &k, j, true);
     }
     for (int head = 0; head < p->sums.rows; head++) weigh_keys(p, a, tile, keys, head);
     for (int j = 0; j < keys.count; j += 4) {
         Four v = four_rows(all_v, keys, j, all_k, next);
-        for (int64_t column = 0, head = 0; column < width; column += D)
-            for (int64_t end = head + group; head < end; head++)
-                add_four(sums + head * D, scores + head * TILE + j, &v, column, D);
+        visit_four(p, a, q, &v, j, false);
     }
 }
 

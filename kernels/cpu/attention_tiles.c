@@ -1,8 +1,9 @@
 /* The steps that attention's forward and backward passes have in common. */
 #include "kernels/cpu/attention.h"
 
-void queries_load(Queries *q, const Attention *a, const QueryTile *tile, int head) {
+void queries_load(Queries *q, const Attention *a, TileKernel *multiply, const QueryTile *tile, int head) {
     q->attention = a;
+    q->multiply = multiply;
     q->tile = tile;
     q->head = head;
     q->key_head = head / group_size(a);
@@ -39,7 +40,7 @@ static void hide_outside_spans(const Queries *q, Tensor scores, Keys keys) {
 void queries_score(const Queries *q, float *scores, Keys keys, Tensor k, Tensor ahead) {
     const Attention *a = q->attention;
     Tensor tile = by_query(q, scores, keys.count);
-    tile_matmul(tile, k, false, by_query(q, q->transposed, a->head_size), false, ahead);
+    q->multiply(tile, k, false, by_query(q, q->transposed, a->head_size), false, ahead);
     if (a->slopes) add_alibi(q, tile, keys, a->slopes[q->head]);
     if (keys.slot < q->tile->full_lo || keys.slot + keys.count > q->tile->full_hi) hide_outside_spans(q, tile, keys);
 }

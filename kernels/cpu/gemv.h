@@ -50,8 +50,7 @@ INLINE void dot_step(Vec sums[ROWS][STREAMS], Tensor a, const Streams *b, int64_
         UNROLL for (int i = 0; i < a.rows; i++) x[i] = vec_held(vec_load(float_row(a, i) + k + part, left - part));
         UNROLL for (int j = 0; j < STREAMS; j++) {
             Vec weights = vec_held(vec_weights(b->rows[j], type, scales[j], k + part, left - part));
-            UNROLL for (int i = 0; i < a.rows; i++) sums[i][j] =
-                pairs ? vec_dot_bf16(sums[i][j], (BitVec)x[i], (BitVec)weights) : sums[i][j] + x[i] * weights;
+            UNROLL for (int i = 0; i < a.rows; i++) sums[i][j] = vec_add_products(sums[i][j], x[i], weights, pairs);
         }
     }
 }

@@ -73,6 +73,11 @@ INLINE BitVec vec_pair_bf16(Vec a, Vec b) {
 INLINE Vec vec_dot_bf16(Vec sums UNUSED, BitVec a UNUSED, BitVec b UNUSED) { __builtin_unreachable(); }
 #endif
 
+/* The operands are floats, or with `pairs` words of two BF16 numbers. */
+INLINE Vec vec_add_products(Vec sums, Vec a, Vec b, bool pairs) {
+    return pairs ? vec_dot_bf16(sums, (BitVec)a, (BitVec)b) : sums + a * b;
+}
+
 /* ---- Bytes ---- */
 
 /* A word's bytes 0 and 2, or 1 and 3, as shorts that are 256 times as large. */

@@ -37,8 +37,12 @@ static int higher_levels(const Level **levels) {
     static const Level avx_vnni = {"avx_vnni", &vector_kernels, integer_matmul_avx_vnni};
     static const Level avx512 = {"avx512", &vector_kernels_avx512, integer_matmul_avx512};
     static const Level avx512_vnni = {"avx512_vnni", &vector_kernels_avx512, integer_matmul_avx512_vnni};
-    static const Level avx512_bf16 = {"avx512_bf16", &vector_kernels_avx512, integer_matmul_avx512_vnni,
-                                      .bf16_matmul = bf16_matmul, .bf16_gemv = bf16_gemv};
+    static const Level avx512_bf16 = {"avx512_bf16",
+                                      &vector_kernels_avx512,
+                                      integer_matmul_avx512_vnni,
+                                      .bf16_matmul = bf16_matmul,
+                                      .bf16_gemv = bf16_gemv,
+                                      .bf16_tile_matmul = bf16_tile_matmul};
     int count = 0;
     if (has_avx_vnni()) levels[count++] = &avx_vnni;
     if (has_avx512()) levels[count++] = &avx512;

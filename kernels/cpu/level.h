@@ -28,6 +28,7 @@
 /* See matmul.h. */
 typedef void GemvKernel(Tensor out, Tensor a, Tensor b, float alpha, bool add);
 typedef void GemmKernel(const Matmul *m, Range cols, bool add, float *scratch);
+typedef void TileKernel(Tensor out, Tensor a, bool transpose_a, Tensor b, bool add, Tensor ahead);
 
 /* What is compiled once for each width of vector. */
 typedef struct {
@@ -42,7 +43,8 @@ typedef struct Level {
     const char *name;
     const VectorKernels *vectors;
     GemmKernel *integer_matmul;
-    GemmKernel *bf16_matmul, *bf16_gemv; /* optional */
+    GemmKernel *bf16_matmul, *bf16_gemv; /* these three are optional */
+    TileKernel *bf16_tile_matmul;
 } Level;
 
 #define LEVEL_VARIABLE "CAUSAL_CPU"
@@ -59,3 +61,6 @@ Backend *backend_cpu_at(const Level *level, int threads);
 /* These take a CPU back end. */
 static inline const Level *cpu_level(const Backend *cpu) { return ((const Cpu *)cpu)->level; }
 static inline void cpu_allow_rounding(Backend *cpu, Rounding rounding) { ((Cpu *)cpu)->rounding = rounding; }
+static inline void cpu_allow_bf16_attention(Backend *cpu, bool allowed) { ((Cpu *)cpu)->bf16_attention = allowed; }
+/* Whether a linear layer with these weights would round its operands, given enough rows. */
+bool cpu_rounds_with(const Backend *cpu, Tensor weights);

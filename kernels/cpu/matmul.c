@@ -27,6 +27,14 @@ static GemmKernel *rounding_kernel(const Cpu *cpu, const Matmul *m) {
     return level->bf16_matmul && m->b.type != F16 ? level->bf16_matmul : level->integer_matmul;
 }
 
+bool cpu_rounds_with(const Backend *cpu, Tensor weights) {
+    Matmul m = {.out = tensor_at(NULL, F32, GEMV_ROWS + 1, weights.rows),
+                .a = tensor_at(NULL, F32, GEMV_ROWS + 1, weights.cols),
+                .b = weights,
+                .transpose_b = true};
+    return rounding_kernel((const Cpu *)cpu, &m) != NULL;
+}
+
 /* Where the output's columns may be cut. */
 static int64_t column_unit(const Matmul *m) { return m->b.type == MXFP4 ? MXFP4_GROUP : BLOCK_UNIT; }
 

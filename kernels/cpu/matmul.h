@@ -29,7 +29,9 @@ static inline bool has_integer_weights(const Matmul *m) {
 
 /* out (M, N) = a b, for a (M, K), or (K, M) when transposed, and b (K, N). All are F32, and b should fit in the cache.
  * Meanwhile `ahead`, which is optional and of any type, is prefetched into the cache. */
-void tile_matmul(Tensor out, Tensor a, bool transpose_a, Tensor b, bool add, Tensor ahead) PER_WIDTH(tile_matmul);
+TileKernel tile_matmul PER_WIDTH(tile_matmul);
+/* The same in BF16, at one level, for sizes up to a tile by a head. a may also be in 16 bits. */
+TileKernel bf16_tile_matmul;
 
 /* to[i][j] = scale * from[j][i], or += with `add`, for all of `to`. Past its own size `from` counts as zeros. */
 void transpose_tile(Tensor to, Tensor from, float scale, bool add) PER_WIDTH(transpose_tile);

@@ -12,7 +12,7 @@ LEVEL_FILES_avx_vnni := integer_matmul
 LEVEL_FILES_avx512 := integer_matmul vector_kernels gemv packed_matmul tile_matmul attention attention_backward \
     attention_decode attention_tiles activation cross_entropy
 LEVEL_FILES_avx512_vnni := integer_matmul
-LEVEL_FILES_avx512_bf16 := bf16_matmul bf16_gemv
+LEVEL_FILES_avx512_bf16 := bf16_matmul bf16_gemv bf16_tiles
 LEVEL_FILES_dotprod := integer_matmul
 
 # For tests: the x86 levels with plain C in place of their instructions. Optimising that fully would take minutes.

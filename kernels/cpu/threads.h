@@ -7,7 +7,7 @@
 
 enum { SCRATCH_FLOATS = 1 << 19 };
 
-/* Which matmuls may round their operands and multiply integers: none, as a back end opens; those whose weights are in
+/* Which matmuls may round their operands to BF16 or integers: none, as a back end opens; those whose weights are in
  * 16 bits or fewer; or all. */
 typedef enum { ROUND_NEVER, ROUND_WITH_NARROW_WEIGHTS, ROUND_ALWAYS } Rounding;
 
@@ -20,7 +20,8 @@ typedef struct {
     Ops ops;
     const struct Level *level;
     Rounding rounding;
-    float *workspace; /* SCRATCH_FLOATS for each thread */
+    bool bf16_attention; /* its tiles may be rounded, except in decoding */
+    float *workspace;    /* SCRATCH_FLOATS for each thread */
 } Cpu;
 
 typedef struct {

@@ -65,6 +65,12 @@ typedef float Quad __attribute__((vector_size(16)));
 #endif
 
 INLINE Vec vec_all(float x) { return x - (Vec){0}; }
+/* The same with no arithmetic, so that any bits come through. */
+INLINE Vec vec_broadcast(const void *word) {
+    uint32_t bits;
+    memcpy(&bits, word, sizeof bits);
+    return (Vec)((BitVec){0} + bits);
+}
 INLINE IntVec vec_lanes(void) { return (IntVec){EACH_PAIR(LANE_PAIR)}; }
 INLINE Vec vec_select(IntVec mask, Vec yes, Vec no) { return (Vec)((mask & (IntVec)yes) | (~mask & (IntVec)no)); }
 INLINE Vec vec_keep(IntVec mask, Vec x) { return (Vec)(mask & (IntVec)x); }

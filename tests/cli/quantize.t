@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# --quantize and the CPU's integer matmuls, in both programs.
+# --quantize and the CPU's rounded matmuls, in both programs.
 . tests/cli/training.sh
 
 # Wide enough for every matmul to be rounded.
@@ -29,7 +29,7 @@ contains "fp32 weights are multiplied in fp32" "$(grep '^device' notes)." "in fp
 holds "16-bit weights" '.[0] != .[1] and close(.[0]; .[1]; 0.02)' exact <(logprobs --dtype bf16)
 for format in int8 nf4; do
     logprobs --quantize $format >rounded
-    contains "$format is multiplied in integers" "$(<notes)" "with integer matmuls"
+    contains "$format is multiplied in integers" "$(<notes)" "with rounded matmuls"
     holds "$format: they are close to fp32 arithmetic" '.[0] != .[1] and close(.[0]; .[1]; 0.05)' rounded \
         <(logprobs --quantize $format --dtype fp32)
     is "$format: a prompt's scores owe nothing to its batch" "$(logprobs --quantize $format --max-batch 1)" "$(<rounded)"

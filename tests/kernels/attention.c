@@ -1,4 +1,5 @@
 /* Attention with no cache, forward and backward. */
+#include "kernels/cpu/level.h"
 #include "tests/kernels/attention_calls.h"
 
 /* Heads, key heads and head size come first. */
@@ -77,6 +78,26 @@ static void test_packing_changes_no_bit(const Target *t) {
            "%s: a sequence gives the same bits alone and packed", t->name);
 }
 
+/* With the limit of a GPU in bf16. Sharp scores are left out, since these inputs are rounded too. */
+static void test_bf16_tiles(const Target *t) {
+    if (skip_if(is_gpu(&t->backend->device) || !cpu_level(t->backend)->bf16_tile_matmul, "it is no CPU with fast bf16"))
+        return;
+    cpu_allow_bf16_attention(t->backend, true);
+    for (const Case *c = cases; c < cases + COUNT(cases); c++) {
+        SCRATCH_SCOPE;
+        if (c->large || c->sharpness > 1 || c->sinks) continue;
+        Problem p = make_problem(c, F32);
+        Reference want = solve(&p);
+        Call call = run(t, &p, c->framed);
+        check_tensor(t, c, "out in bf16", call.forward.out, want.out, tolerance(BF16));
+        check_tensor(t, c, "dq in bf16", call.grads.dq, want.dq, tolerance(BF16));
+        check_tensor(t, c, "dk in bf16", call.grads.dk, want.dk, tolerance(BF16));
+        check_tensor(t, c, "dv in bf16", call.grads.dv, want.dv, tolerance(BF16));
+    }
+    test_packing_changes_no_bit(t);
+    cpu_allow_bf16_attention(t->backend, false);
+}
+
 static bool is_finite(const Target *t, Tensor tensor) {
     const float *x = host_copy(t, tensor);
     for (int64_t i = 0; i < tensor.rows * tensor.cols; i++)
@@ -146,6 +167,7 @@ int main(void) {
     for_each_target(test_head_sizes);
     for_each_target(test_empty_spans);
     for_each_target(test_packing_changes_no_bit);
+    for_each_target(test_bf16_tiles);
     for_each_target(test_overflow_shows);
     for_each_target(test_no_rows);
     for_emulated_hopper(test_cases);

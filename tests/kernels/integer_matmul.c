@@ -127,6 +127,21 @@ static void check_bf16(const Target *target, Size s, int layout, DType type) {
     expect(target, multiply(target, m, ROUND_ALWAYS), want, "numbers that BF16 holds lose nothing");
 }
 
+static void check_bf16_tile(const Target *target, Size s, bool transposed, DType type) {
+    SCRATCH_SCOPE;
+    int64_t rows = transposed ? s.K : s.M, cols = transposed ? s.M : s.K;
+    describe(target, "a tile of %ld x %ld x %ld, a in %s%s", s.M, s.N, s.K, dtype_name(type),
+             transposed ? ", transposed" : "");
+    const float *numbers = host_random(BF16, s.M * s.K, 1, 1);
+    Matmul m = {.a = device_tensor(target, F32, rows, cols, numbers), .transpose_a = transposed, .alpha = 1};
+    m.b = device_tensor(target, F32, s.K, s.N, host_random(BF16, s.K * s.N, 1, 2));
+    m.out = device_unset(target, F32, s.M, s.N);
+    const double *want = values_of(target, multiply(target, m, ROUND_NEVER));
+    Tensor a = device_tensor(target, type, rows, cols, numbers);
+    cpu_level(target->backend)->bf16_tile_matmul(m.out, a, transposed, m.b, false, (Tensor){0});
+    expect(target, m.out, want, "numbers that BF16 holds lose nothing");
+}
+
 /* Where a saturating product or too narrow a sum would show. */
 static void check_extremes(const Target *target, DType type, int64_t M) {
     SCRATCH_SCOPE;
@@ -187,6 +202,8 @@ static void test_level(const Target *target) {
     check_bf16(target, (Size){3, 129, 16402}, 2, BF16);
     check_error(target, (Size){13, 131, 130}, 2, BF16, true);
     check_batches(target, BF16);
+    const Size tiles[] = {{1, 16, 1}, {63, 41, 35}, {MAX_HEAD_SIZE, TILE, TILE}, {TILE, TILE, MAX_HEAD_SIZE}};
+    for (size_t i = 0; i < 6 * COUNT(tiles); i++) check_bf16_tile(target, tiles[i / 6], i % 2, i % 3);
 }
 
 static void test(const Target *target) {
