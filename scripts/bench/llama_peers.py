@@ -57,7 +57,7 @@ class Bench:
         return 1 if job == BATCH else self.runs
 
     def model(self) -> Path:
-        """In bf16, as safetensors and as GGUF."""
+        """As safetensors, and as GGUF in bf16."""
         path = self.folder / self.shape
         if not (path / "model.gguf").exists():
             flags = ["--steps", 0, "--device", "cpu", "--dtype", "bf16", "--out", path]
@@ -79,7 +79,7 @@ class Bench:
         warmups = int(job != BATCH)
         flags: list[object] = ["--prompts", write_lines(self.folder / "prompts.jsonl", rows), "--stats", stats]
         flags += ["--max-new-tokens", job.new_tokens, "--ignore-eos", "--repeat", warmups + self.runs_of(job)]
-        flags += [] if weights == "bf16" else ["--quantize", weights]
+        flags += ["--dtype", weights] if weights == "bf16" else ["--quantize", weights]
         stats.unlink(missing_ok=True)
         run([GENERATE, "--model", self.model(), "--device", "cpu", "--threads", self.threads, *flags])
         timed = read_lines(stats.read_text())[warmups:]
@@ -99,7 +99,7 @@ class Bench:
             return job.prompts * job.new_tokens / float(seconds)
         flags += ["-p", job.prompt_tokens, "-n", 0] if job == PREFILL else ["-p", 0, "-n", job.new_tokens]
         output, _ = run([peer, *flags, "-fa", 1, *(["-rtr", 1] if repacks else []), "-r", self.runs, "-o", "json"])
-        report = json.loads(output[output.index("[") :])[0]
+        report = json.loads(output[output.index("{") : output.rindex("}") + 1])  # a fork prints notes around it
         return float(statistics.median(report["samples_ts"]))
 
 
