@@ -49,6 +49,7 @@ typedef struct {
     const char *path;
     int64_t line;
     const Table *table; /* if the text is its cells */
+    const char *doubt;  /* why those cannot be trusted, if so */
     bool is_document;   /* the text is a whole file's, and not JSON */
     RowOptions options;
 } RawRow;

@@ -49,8 +49,9 @@ struct Table {
     Strings keys;       /* the header's */
     Strings value_keys; /* those that rows will have */
     bool has_header, has_rows;
-    bool numbered; /* each row starts with its number, for which the header has no cell */
-    bool retrying; /* the record made no sense in the header's dialect, and is being read in another */
+    bool ends_empty; /* some row has left the last column empty */
+    bool numbered;   /* each row starts with its number, for which the header has no cell */
+    bool retrying;   /* the record made no sense in the header's dialect, and is being read in another */
     bool taken;
 };
 
@@ -197,6 +198,37 @@ bool table_advance(Table *table, Error *err) {
     return false;
 }
 
+/* Any writer that follows the standard would have put such a cell in quotes. */
+static bool escapes_its_quotes(const Records *records) {
+    size_t quotes = 0, escaped = 0;
+    Bytes text = records_scanned(records);
+    for (size_t i = 0; records->stray_quote && i < text.size; i++) {
+        quotes += text.data[i] == '"';
+        escaped += text.data[i] == '"' && i && text.data[i - 1] == '\\';
+    }
+    return quotes && escaped == quotes;
+}
+
+/* A separator too many pushes an empty last cell out of the row, where it looks like one that merely ends the line. */
+static bool may_be_shifted(Table *table) {
+    Cursor cells = {{table->records.cells.at, table->records.cells.count}};
+    if (table->numbered || (table->ends_empty && table->records.count <= table->header.count)) return false;
+    Bytes last = {0};
+    for (size_t i = 0; i < table->header.width; i++) last = take_cell(&cells);
+    table->ends_empty |= table->records.count == table->header.count && is_blank_cell(last);
+    return table->ends_empty && table->records.count > table->header.count && !is_blank_cell(last);
+}
+
+static const char *doubt_about(Table *table) {
+    if (may_be_shifted(table))
+        return "the row has more cells than the header, and rows above it end with an empty one; a cell with the "
+               "separator in it needs quotes";
+    if (escapes_its_quotes(&table->records))
+        return "a backslash before a quote may be text or an escape; put the cell in quotes and double its own, or "
+               "save the table with no escape character";
+    return NULL;
+}
+
 RawRow table_take(Table *table) {
     const Records *records = &table->records;
     if (!table->has_rows) table->numbered = starts_with_row_number(table);
@@ -205,7 +237,8 @@ RawRow table_take(Table *table) {
                     .size = records->cells.count,
                     .path = table->path,
                     .line = records->lines + 1,
-                    .table = table};
+                    .table = table,
+                    .doubt = doubt_about(table)};
 }
 
 /* ---- Rows ---- */
@@ -253,7 +286,7 @@ static bool add_cells(json_object *row, RawRow raw, Error *err) {
 
 json_object *table_parse(RawRow raw, Error *err) {
     json_object *row = json_object_new_object();
-    if (add_cells(row, raw, err)) return row;
+    if (add_cells(row, raw, err) && (!raw.doubt || fail(err, raw.path, raw.line, "%s", raw.doubt))) return row;
     json_object_put(row);
     return NULL;
 }

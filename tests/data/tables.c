@@ -87,6 +87,14 @@ static const Case tables[] = {
      "2:{'prompt':'a','completion':'b','column_4':'c'}"},
     {"a cell too many", "prompt,completion,\na,b,c,\n", NULL,
      "t.csv:2: the row has 3 cells, but the header names 2; a cell with the separator in it needs quotes"},
+    {"separators that end lines", HEAD "a,b\nc,d,\n", NULL, ROW(2, "a", "b") " " ROW(3, "c", "d")},
+    {"one that may have pushed an empty cell out", "prompt,completion,note\na,b,\nc, d,e,\n", NULL,
+     "2:{'prompt':'a','completion':'b','note':null} t.csv:3: the row has more cells than the header, and rows above it "
+     "end with an empty one; a cell with the separator in it needs quotes"},
+    {"pandas' escapechar", "prompt;completion\nsay \\\"a\\\";b\n", NULL,
+     "t.csv:2: a backslash before a quote may be text or an escape; put the cell in quotes and double its own, or save "
+     "the table with no escape character"},
+    {"JSON's escapes, in TSV with no quoting", TABS "[\"\\\"\"]\tb\n", NULL, ROW(2, "[\\'\\\\\\'\\']", "b")},
     {"a cell too few", HEAD "a\nb,c\n", NULL,
      "t.csv:2: the row has 1 of the header's 2 cells; a cell with a line break in it needs quotes"},
     {"a quote left open", HEAD "a,b\n\"c,d\ne,f\n", NULL,
