@@ -60,7 +60,7 @@ bool setup_open_text(Setup *setup, int64_t date, Error *err) {
     ChatSettings chat = setup->args->chat;
     chat.folder = setup->tokenizer_folder;
     chat.date = date;
-    chat.of_processor = c->vision && !c->vision_folder;
+    chat.of_processor = (c->vision && !c->vision_folder) || c->wrapped;
     chat.train_on = setup->args->train_on;
     chat.wraps_prompts = setup->request.wraps_prompts;
     chat.serves = setup->request.serves;

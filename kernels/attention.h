@@ -19,6 +19,7 @@ typedef struct AttentionRequest {
     int heads, kv_heads, head_size;
     bool paged;        /* k and v are a paged KV cache: the caller sets the plan's `pages` */
     bool forward_only; /* no backward pass will follow */
+    bool portable;     /* some calls have a cap or heads of another shape, which a back end's own lists cannot serve */
     bool same_shape;   /* plans with equal counts of rows and of tiles must differ only within their lists */
     /* Copies a list to the device, on LIST_ALIGNMENT bytes, and gives its address there. No list is empty. */
     const void *(*place)(void *context, const void *list, size_t bytes);
@@ -36,18 +37,19 @@ int64_t attention_scratch(const Backend *, const AttentionRequest *, int64_t row
 /* ---- Ops ---- */
 
 /* For the query in slot i and head h, with the keys j of its span and the key head h / (H / KV):
- *     score_j = scale * q . k_j + slopes[h] * (j - i)
+ *     score_j = scale * q . k_j + slopes[h] * (j - i), or with a soft cap, cap * tanh(scale * q . k_j / cap)
  *     p_j     = exp(score_j) / (sum of exp(score) + exp(sinks[h]))
  *     out     = sum of dropout(p_j) * v_j
  * An empty span gives zeros. q and out are (N, H * D); k and v are (keys, KV * D). All have the compute type.
  * On the CPU, a cache may instead have a 16-bit type.
  * On a GPU, D is a multiple of 8 up to MAX_HEAD_SIZE, and rows start on 16 bytes. In a cache every number is finite. */
-enum { MAX_HEAD_SIZE = 256 };
+enum { MAX_HEAD_SIZE = 512 };
 typedef struct {
     Tensor out, q, k, v;
     float *lse; /* (H, N), optional: log of each denominator, for the backward pass; +inf where it is 0 */
     int head_size;
     float scale;                 /* above 0 */
+    float cap;                   /* 0 for none; never with slopes */
     const float *slopes, *sinks; /* (H), each optional */
     TilePlan plan;
     Dropout dropout;

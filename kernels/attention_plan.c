@@ -2,6 +2,10 @@
 #include "base/memory.h"
 #include "kernels/kernels.h"
 
+static bool goes_to_hopper(const Backend *backend, const AttentionRequest *r) {
+    return !r->portable && hopper_serves(backend, r->type, r->head_size);
+}
+
 /* Hopper's backward pass sums dq with atomics, so a deterministic run takes the portable one. */
 static AttentionRequest for_hopper(const Backend *backend, AttentionRequest request) {
     request.forward_only |= backend->deterministic;
@@ -29,7 +33,7 @@ TilePlan attention_plan(const Backend *backend, const AttentionRequest *r, const
     free(key_tiles);
     AttentionRequest hopper = for_hopper(backend, *r);
     if (r->same_shape) plan.longest = (int32_t)rows;
-    if (hopper_serves(backend, r->type, r->head_size) && !r->same_shape)
+    if (goes_to_hopper(backend, r) && !r->same_shape)
         plan.hopper = hopper_plan(&hopper, backend->device.processors, segments, count, spans);
     return plan;
 }
@@ -39,12 +43,11 @@ size_t attention_plan_bytes(const Backend *backend, const AttentionRequest *r, i
     size_t bytes = list_bytes(rows, sizeof(Span)) + list_bytes(tiles_at_most(rows, segments), sizeof(QueryTile));
     if (!r->paged) bytes += list_bytes(tiles_at_most(keys, segments), sizeof(KeyTile));
     AttentionRequest hopper = for_hopper(backend, *r);
-    if (hopper_serves(backend, r->type, r->head_size))
-        bytes += hopper_plan_bytes_at_most(&hopper, rows, keys, segments);
+    if (goes_to_hopper(backend, r)) bytes += hopper_plan_bytes_at_most(&hopper, rows, keys, segments);
     return bytes;
 }
 
 int64_t attention_scratch(const Backend *backend, const AttentionRequest *r, int64_t rows, int64_t segments) {
-    if (!hopper_serves(backend, r->type, r->head_size) || for_hopper(backend, *r).forward_only) return 0;
+    if (!goes_to_hopper(backend, r) || for_hopper(backend, *r).forward_only) return 0;
     return hopper_scratch_at_most(rows, segments, r->heads, r->head_size);
 }

@@ -16,6 +16,10 @@ PORTABLE uint32_t logit_rank(float logit) {
     return size > 0x7f800000 ? UINT32_MAX : bits == size ? 0x80000000 + size : 0x80000000 - size;
 }
 
+/* `choice` counts in the routing's (N, K) arrays. */
+PORTABLE float routing_gain(const Routing *r, int64_t choice) { return r->scales ? r->gains[choice] : 1; }
+PORTABLE float routing_weight(const Routing *r, int64_t choice) { return r->shares[choice] * routing_gain(r, choice); }
+
 PORTABLE int32_t expert_of_visit(const Routing *r, int32_t visit) {
     int32_t lo = 0, hi = r->experts;
     while (hi - lo > 1) {

@@ -124,6 +124,7 @@ typedef struct {
     Tensor y, sum, x, branch;
     Norm norm;
     Dropout dropout;
+    bool adds;   /* with no branch and an F32 y: y += norm(x), which adds a post-normed branch to the stream */
     float *amax; /* optional, of y: see Fp8Scale */
 } AddNorm;
 typedef void AddNormOp(Backend *, const AddNorm *);
@@ -145,14 +146,29 @@ typedef struct {
 } AddNormBackward;
 typedef void AddNormBackwardOp(Backend *, const AddNormBackward *);
 
-/* QK norm: an RMSNorm of each head by itself. x and y are (N, heads * D), in the compute type; y may be x. The first
- * `query_heads` take q_weight, the next `key_heads` k_weight, both (D) and F32, and the rest are copied.
- * On a GPU, D is a multiple of 8 and rows start on 16 bytes. */
+/* QK norm: an RMSNorm of each head by itself. x and y are (N, any), in the compute type; y may be x. The first
+ * `query_heads` take offset + q_weight, the next `key_heads` offset + k_weight, and the next `value_heads` no weight.
+ * The rest is copied. The weights are F32, and a head is as wide as its weight, or a value's as k_weight.
+ * On a GPU, all widths are multiples of 8 and rows start on 16 bytes. */
 typedef struct {
     Tensor x, q_weight, k_weight;
-    int query_heads, key_heads;
-    float eps;
+    int query_heads, key_heads, value_heads;
+    float eps, offset;
 } QkNorm;
+
+typedef struct {
+    int first, size; /* its columns */
+    const float *weight;
+} NormedHead;
+PORTABLE int normed_heads(const QkNorm *n) { return n->query_heads + n->key_heads + n->value_heads; }
+PORTABLE NormedHead normed_head(const QkNorm *n, int i) {
+    int later = i - n->query_heads, Dq = (int)n->q_weight.cols, Dk = (int)n->k_weight.cols;
+    const void *weight = later < 0 ? n->q_weight.data : later < n->key_heads ? n->k_weight.data : NULL;
+    NormedHead head = {later < 0 ? i * Dq : n->query_heads * Dq + later * Dk, later < 0 ? Dq : Dk,
+                       (const float *)weight};
+    return head;
+}
+
 typedef void QkNormOp(Backend *, Tensor y, const QkNorm *);
 /* Replaces dy by dx. The weights' gradients are optional. */
 typedef void QkNormBackwardOp(Backend *, Tensor dy, Tensor dq_weight, Tensor dk_weight, const QkNorm *);
@@ -184,10 +200,32 @@ typedef void TanhGateOp(Backend *, Tensor y, Tensor x, TanhGate);
 /* Adds the gate's gradient to *dgate. x's is TanhGateOp of dy. */
 typedef void TanhGateGradientOp(Backend *, float *dgate, Tensor dy, Tensor x, TanhGate);
 
+/* A factor for each row: the one number in its row of `factors`. A stride of 0
+ * gives all rows the same. The factors have the compute type or F32. */
+typedef struct {
+    Tensor factors;
+    bool sigmoid; /* of the number */
+} RowFactors;
+/* y = factor * x. Both have the compute type or F32, and y may be x. */
+typedef void ScaleRowsOp(Backend *, Tensor y, Tensor x, RowFactors);
+/* Stores dgate (N, 1) for y = sigmoid(gate) * x. x's gradient is ScaleRowsOp of dy. */
+typedef void SigmoidGateGradientOp(Backend *, Tensor dgate, Tensor dy, Tensor x, Tensor gate);
+
+/* Logit soft-capping: y = cap * tanh(x / cap). Both have the compute type or F32, and y may be x. */
+typedef void SoftCapOp(Backend *, Tensor y, Tensor x, float cap);
+/* Replaces dy by dx. */
+typedef void SoftCapBackwardOp(Backend *, Tensor dy, Tensor x, float cap);
+
 /* ---- Rotary position embedding (RoPE) ---- */
 
-/* cos_sin (N, D), F32 = [cos | sin] of the F32 products positions[n] * frequencies[i], for i < D / 2. */
-typedef void RopeCosSinOp(Backend *, Tensor cos_sin, const int32_t *positions, const float *frequencies);
+/* cos_sin (N, D), F32 = gain * [cos | sin] of the F32 products positions[n] * frequencies[n][i]. `frequencies` is F32,
+ * and a stride of 0 gives all rows the same. If it has fewer than D / 2 columns, the other pairs get 1 and 0. */
+typedef struct {
+    Tensor cos_sin, frequencies;
+    const int32_t *positions;
+    float gain;
+} RopeCosSin;
+typedef void RopeCosSinOp(Backend *, const RopeCosSin *);
 /* Rotates each head of x (N, heads * D) in place, pairing element i with i + D / 2. `back` undoes it: the gradient. */
 typedef void RopeOp(Backend *, Tensor x, Tensor cos_sin, bool back);
 
@@ -208,7 +246,8 @@ typedef struct {
 /* For decoding, where launches and passes over memory cost more than arithmetic. It gives what the plain ops give, to
  * rounding, in this order; each part is optional.
  *   norm        x is the F32 residual stream, and is normalised first; else x has the compute type
- *   matmul      x weight^T + bias; weight (outputs, inputs) has the compute type or is Q8, and bias the compute type
+ *   matmul      scale * x weight^T + bias, where a scale of 0 is none; weight (outputs, inputs) has the compute type or
+ *               is Q8, and bias the compute type
  *   low_rank    is added
  *   cos_sin     the first `rotated` columns are rotated, as RopeOp does
  *   cache       the last cache.cols columns go to row cache_rows[n] of the KV cache, unless that is NONE; those
@@ -219,6 +258,7 @@ typedef struct {
  * earlier ops still run: between an op that writes them and this one there must be a copy_rows or an upload. */
 typedef struct {
     DType compute;
+    float scale;
     Tensor out, x, weight, bias;
     Norm norm;
     Tensor cos_sin, cache;
@@ -241,6 +281,13 @@ typedef struct {
     int32_t *tokens;         /* (N * K): the token of each visit */
     int32_t *visits;         /* (N, K): each token's visits, its best expert first */
     float *shares;           /* (N, K): its routing weights, the softmax of its chosen logits */
+
+    /* The rest is optional. */
+    float *probabilities; /* (N, E): the softmax of all its logits. The next two need it */
+    bool over_all;        /* the shares are those probabilities, and so sum to less than 1 */
+    float *load;          /* (N, 2 E) += [1 for each chosen expert | the probabilities] */
+    const float *scales;  /* (E): a share is multiplied by its expert's */
+    float *gains;         /* (N, K), with scales: each choice's */
 } Routing;
 
 /* Fills the arrays from logits (N, E), compute type. Among equals the lowest expert wins. Logits that are not finite
@@ -264,10 +311,34 @@ typedef void ExpertSumRowsOp(Backend *, Tensor totals, Tensor x, const Routing *
 typedef void ExpertActivationOp(Backend *, Tensor y, Tensor x);
 typedef void ExpertActivationBackwardOp(Backend *, Tensor dx, Tensor dy, Tensor x);
 
-/* y (N, C) = the sum of each token's rows of x (visits, C), each times its share if `weighted`. Compute type. */
+/* y (N, C) = the sum of each token's rows of x (visits, C), each times its share and gain if `weighted`. Compute
+ * type. */
 typedef void CombineOp(Backend *, Tensor y, Tensor x, const Routing *, bool weighted);
-/* For the weighted sum: stores dx, which may be x, and dlogits (N, E), which is 0 for the experts not chosen. */
-typedef void CombineBackwardOp(Backend *, Tensor dx, Tensor dlogits, Tensor dy, Tensor x, const Routing *);
+/* For the weighted sum: stores dx, which may be x, and dlogits (N, E). These are optional:
+ *   dscales   (N, E), compute type: receives each token's part of the scales' gradient
+ *   slopes    (N, E), F32: times *slope_scale, a further gradient of the routing's probabilities */
+typedef struct {
+    Tensor dx, dlogits, dy, x;
+    Routing routing;
+    Tensor dscales, slopes;
+    const float *slope_scale;
+} CombineBackward;
+typedef void CombineBackwardOp(Backend *, const CombineBackward *);
+
+/* The load-balancing loss of the Switch Transformer, for each sequence. With c and p the sums of the two halves of the
+ * routings' load (N, 2 E) over its rows, losses[i] = weight * c . p. The first half of each row then becomes
+ * weight * c, which is the loss's gradient for each of that token's probabilities. */
+typedef struct {
+    int32_t first, count;
+    float weight;
+} BalancedRows;
+typedef struct {
+    float *losses;
+    Tensor load;
+    const BalancedRows *sequences;
+    int32_t count;
+} Balance;
+typedef void BalanceOp(Backend *, const Balance *);
 
 /* ---- Loss ---- */
 
@@ -381,6 +452,10 @@ typedef void TopTokensOp(Backend *, Scored *top, int k, Tensor logits);
     X(ActivationBackwardOp, activation_backward)              \
     X(TanhGateOp, tanh_gate)                                  \
     X(TanhGateGradientOp, tanh_gate_gradient)                 \
+    X(ScaleRowsOp, scale_rows)                                \
+    X(SigmoidGateGradientOp, sigmoid_gate_gradient)           \
+    X(SoftCapOp, soft_cap)                                    \
+    X(SoftCapBackwardOp, soft_cap_backward)                   \
     X(RopeCosSinOp, rope_cos_sin)                             \
     X(RopeOp, rope)                                           \
     X(AttentionOp, attention)                                 \
@@ -394,6 +469,7 @@ typedef void TopTokensOp(Backend *, Scored *top, int k, Tensor logits);
     X(ExpertActivationBackwardOp, expert_activation_backward) \
     X(CombineOp, combine)                                     \
     X(CombineBackwardOp, combine_backward)                    \
+    X(BalanceOp, balance)                                     \
     X(CrossEntropyOp, cross_entropy)                          \
     X(KlDivergenceOp, kl_divergence)                          \
     X(TopHitsOp, top_hits)                                    \

@@ -25,10 +25,18 @@ static void add_key_rows(Batch *batch, const Chunk *s, int32_t row) {
     for (int32_t i = 0; i < s->count; i++) PUSH(&batch->key_rows, row + i);
 }
 
+static void add_stretches(Batch *batch, Rope rope, const Chunk *s) {
+    int32_t length = s->rope_length;
+    for (int32_t i = 0; !batch->paged && i < s->count; i++) length = MAX(length, s->positions[i] + 1);
+    for (int32_t i = 0; i < s->count; i++)
+        PUSH(&batch->stretches, rope_stretch(rope, MAX(length, s->positions[i] + 1)));
+}
+
 static void add_tokens(Batch *batch, const Config *config, const Chunk *s) {
     int32_t row = (int32_t)batch->tokens.count;
     EACH_KIND (kind, config) add_spans(batch, config, s, kind);
     if (!batch->paged) add_key_rows(batch, s, row);
+    if (rope_follows_length(config->rope[LAYER_FULL])) add_stretches(batch, config->rope[LAYER_FULL], s);
     APPEND(&batch->tokens, s->tokens, s->count);
     APPEND(&batch->positions, s->positions, s->count);
     for (int32_t i = 0; s->targets && i < s->count; i++) {
@@ -56,6 +64,7 @@ void batch_add_filler(Batch *batch, const Config *config) {
         if (kind != LAYER_CROSS) PUSH(&batch->of_kind[kind].cache_rows, NONE);
     }
     if (config_has_kind(config, LAYER_CROSS)) PUSH(&batch->lists[LIST_SEES_IMAGES], NONE);
+    if (rope_follows_length(config->rope[LAYER_FULL])) PUSH(&batch->stretches, 0);
     PUSH(&batch->tokens, 0);
     PUSH(&batch->positions, 0);
 }
@@ -75,6 +84,7 @@ void batch_pad(Batch *to, const Batch *from, const Config *config, int64_t rows,
     to->padded = true;
     COPY(tokens);
     COPY(positions);
+    COPY(stretches);
     COPY(embedding_rows);
     COPY(dropout_keys);
     COPY(key_rows);
@@ -97,6 +107,7 @@ void batch_pad(Batch *to, const Batch *from, const Config *config, int64_t rows,
     do {                                                                         \
         action((b)->tokens);                                                     \
         action((b)->positions);                                                  \
+        action((b)->stretches);                                                  \
         action((b)->embedding_rows);                                             \
         action((b)->dropout_keys);                                               \
         action((b)->scored_rows);                                                \

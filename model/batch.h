@@ -12,7 +12,8 @@ typedef struct {
     const int32_t *targets; /* optional: the id to score after each token, or NONE */
     int32_t count;
     uint64_t dropout_key;
-    int32_t cached;                    /* how many earlier tokens the KV cache holds */
+    int32_t rope_length; /* with a cache: RoPE takes the sequence to be at least so long. Else it ends with the chunk */
+    int32_t cached;      /* how many earlier tokens the KV cache holds */
     const int32_t *pages[LAYER_KINDS]; /* where it keeps the sequence, these tokens included; NULL with no cache */
     const Images *images;              /* optional: the whole sequence's */
     Pixels *const *pixels;             /* one an image, ready */
@@ -48,6 +49,7 @@ typedef struct {
 /* On the host. Starts zeroed. */
 typedef struct Batch {
     Ids tokens, positions;
+    Ids stretches;      /* if RoPE follows a sequence's length: each row's rope_stretch */
     Ids embedding_rows; /* the tokens again, with NONE for the one whose embedding does not learn */
     Array(uint32_t) dropout_keys;
     Ids scored_rows, targets; /* the rows that have a target, and those targets */

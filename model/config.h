@@ -31,6 +31,32 @@ typedef enum {
     LAYER_KINDS
 } LayerKind;
 
+/* An RMSNorm of queries and keys: of each head with one weight for all, or of all heads together, as in OLMo 2. */
+typedef enum { NO_QK_NORM, QK_NORM_BY_HEAD, QK_NORM_WHOLE } QkNorms;
+
+typedef struct {
+    int32_t kv_heads, size;
+} HeadShape;
+
+/* A dense MLP that every token passes through, beside the routed experts. */
+typedef enum {
+    NO_SHARED_EXPERT,
+    SHARED_GATED,  /* on the same input, times a sigmoid gate, as in Qwen2-MoE */
+    SHARED_NORMED, /* it, the router and the experts each have norms of their own, as in Gemma 4 */
+} SharedExpert;
+
+/* A mixture of experts (MoE). */
+typedef struct {
+    int32_t experts, chosen, width; /* 0 experts for a dense model */
+    bool dense[MAX_LAYERS];         /* the layers that have a dense MLP all the same */
+    bool clamps;                    /* gpt-oss's activation, in place of the model's */
+    bool shares_over_all;           /* the chosen experts' weights are not scaled to sum to 1 */
+    bool has_scales;                /* a learned factor for each expert */
+    SharedExpert shared;
+    int32_t shared_width;
+    float balance; /* the weight of the load-balancing loss; 0 for none */
+} Moe;
+
 /* NO_DROPOUT marks a place where the family has none, so that overriding its rates adds none there. */
 enum { NO_DROPOUT = -1 };
 typedef struct {
@@ -70,25 +96,41 @@ typedef struct Config {
     int32_t stored_vocab;    /* that of the model's files, once `vocab` has been changed; else 0 */
     Array(SpeltToken) new_tokens;
     bool overflows_fp16; /* the published models' activations do */
+    bool wrapped;        /* its files also hold towers or encoders that we do not run, and save as they are */
 
     NormKind norm;
     float norm_eps, norm_offset; /* the offset is added to each norm's weight */
     NormPlaces norm_places;
-    bool embedding_norm, no_final_norm, qk_norms;
+    bool embedding_norm, no_final_norm;
+    QkNorms qk_norms;
+    bool value_norm; /* by head, with no weight */
     bool qkv_bias, out_bias, mlp_bias, sinks;
     Activation activation;
     bool gated;
-    int32_t experts, chosen_experts;   /* 0 for a dense MLP */
+    Moe moe;
     const WeightFormat *stored_format; /* if the files hold quantized matrices, else NULL */
 
+    bool parallel_branches;          /* the MLP reads the stream before attention is added, as in GPT-NeoX */
+    float branch_scale, logit_scale; /* multiply each branch's output, and the logits; 0 for none */
+    bool stream_scales;              /* each block ends by multiplying the stream by a stored constant */
+    float score_cap, logit_cap;      /* soft caps: x becomes cap * tanh(x / cap); 0 for none */
+    int32_t layer_input_width;       /* per-layer embeddings: a third branch in each block reads so many numbers */
+
     PositionKind positions;
-    int32_t position_offset; /* the row of the learned table that position 0 reads */
-    Rope rope[LAYER_KINDS];  /* a kind whose theta is 0 shares LAYER_FULL's */
+    int32_t position_offset;  /* the row of the learned table that position 0 reads */
+    Rope rope[LAYER_KINDS];   /* a kind whose theta is 0 shares LAYER_FULL's */
+    bool no_rope[MAX_LAYERS]; /* NoPE layers */
 
     int32_t window; /* a query of a windowed layer sees this many keys, itself included */
     uint8_t kinds[MAX_LAYERS];
     int32_t layers_of_kind[LAYER_KINDS];
-    bool unscaled_scores, scores_over_depth; /* no 1 / sqrt(D); a further 1 / (layer + 1) */
+    float score_scale;      /* 0 for 1 / sqrt(D) */
+    bool scores_over_depth; /* a further 1 / (layer + 1) */
+    HeadShape full_heads;   /* those of full layers, if they differ; else zeros */
+    bool keys_are_values;   /* in full layers, one matmul makes both */
+    /* KV sharing: so many layers at the end borrow the keys and values of the last earlier layer of their kind. */
+    int32_t borrowers;
+    bool borrowers_double_mlp;
 
     DropoutRates dropout;
     float init_std;
@@ -130,8 +172,35 @@ static inline LayerKind config_rope_kind(const Config *c, int layer) {
     return c->rope[config_kind(c, layer)].theta ? config_kind(c, layer) : LAYER_FULL;
 }
 static inline int32_t config_window(const Config *c, LayerKind kind) { return kind == LAYER_WINDOW ? c->window : 0; }
-/* How many layers of its kind come before this one. */
-int config_place_in_kind(const Config *config, int layer);
+static inline bool config_rotates(const Config *c, int layer) {
+    return c->positions == POSITIONS_ROTARY && !c->no_rope[layer];
+}
+static inline bool config_routes(const Config *c, int layer) { return c->moe.experts && !c->moe.dense[layer]; }
+
+static inline HeadShape config_heads(const Config *c, LayerKind kind) {
+    return kind == LAYER_FULL && c->full_heads.size ? c->full_heads : (HeadShape){c->kv_heads, c->head_size};
+}
+/* H D and KV D. */
+static inline int64_t config_query_width(const Config *c, LayerKind kind) {
+    return (int64_t)c->heads * config_heads(c, kind).size;
+}
+static inline int64_t config_key_width(const Config *c, LayerKind kind) {
+    return (int64_t)config_heads(c, kind).kv_heads * config_heads(c, kind).size;
+}
+static inline bool config_borrows_keys(const Config *c, int layer) { return layer >= c->layers - c->borrowers; }
+static inline bool config_repeats_keys(const Config *c, int layer) {
+    return c->keys_are_values && config_kind(c, layer) == LAYER_FULL && !config_borrows_keys(c, layer);
+}
+/* Whether later layers borrow this one's keys and values. */
+bool config_lends_keys(const Config *config, int layer);
+
+/* In the KV cache, a page has a place for each layer of its kind that makes keys, and rows as wide as any kind needs.
+ */
+int config_cached_layers(const Config *config, LayerKind kind);
+int config_cache_place(const Config *config, int layer);
+static inline int64_t config_cache_width(const Config *c) {
+    return 2 * MAX(config_key_width(c, LAYER_FULL), config_key_width(c, LAYER_WINDOW));
+}
 static inline bool config_has_kind(const Config *c, LayerKind kind) { return c->layers_of_kind[kind] > 0; }
 /* The most keys that any layer sees, or 0 if one sees all. */
 static inline int32_t config_reach(const Config *c) { return config_has_kind(c, LAYER_FULL) ? 0 : c->window; }

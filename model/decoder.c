@@ -19,9 +19,13 @@ Var *decoder_forward(Tape *t) {
     int layers = m->config->layers, tower_layers = config_all_layers(m->config) - layers;
     rope_prepare(t);
     Residual x = {.sum = embed(t)}; /* (N, C), F32 */
+    if (m->layer_embedding.weight) t->layer_inputs = embed_layer_inputs(t, tape_hold(x.sum));
     if (m->embedding_norm.weight) residual_renorm(t, &x, &m->embedding_norm);
     for (int layer = 0; layer < layers; layer++) block_forward(t, &x, layer, tower_layers + layer);
     tape_drop(t, t->images);
-    if (!m->project_out.weight) return head_norm(t, &x);                           /* (N, C), compute type */
-    return linear(t, residual_final_norm(t, &x, &m->final_norm), &m->project_out); /* (N, E) */
+    tape_drop(t, t->layer_inputs);
+    EACH_KIND (kind, m->config) tape_drop(t, t->lent_keys[kind]);
+    /* The head is linear, so the logits' scale can come before it. */
+    if (!m->project_out.weight) return scaled(t, head_norm(t, &x), m->config->logit_scale); /* (N, C), compute type */
+    return linear(t, residual_final_norm(t, &x, &m->final_norm), &m->project_out);          /* (N, E) */
 }

@@ -47,6 +47,7 @@ uint64_t model_base_fingerprint(const Model *model) {
         EACH_PIECE (piece, w) {
             hash = add_tensor(hash, piece->in_model);
             for (int i = 1; i < MAX_STORED_TENSORS; i++) hash = add_tensor(hash, piece->stored[i]);
+            for (size_t i = 1; i < piece->split.count; i++) hash = add_tensor(hash, piece->split.at[i].stored);
         }
     }
     return hash | 1;

@@ -40,6 +40,7 @@ void initialize_weight(Model *model, Transfer *transfer, const Weight *w, uint64
     }
     free(values);
     int32_t padding = model->config->padding_token;
-    if ((w == model->embedding.weight || is_tied_copy(model, w)) && padding != NONE)
+    if ((w == model->embedding.weight || w == model->layer_embedding.weight || is_tied_copy(model, w)) &&
+        padding != NONE)
         RUN(model->backend, zero, tensor_row(home, padding), tensor_bytes(tensor_rows(home, padding, 1)));
 }

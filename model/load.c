@@ -23,7 +23,7 @@ static StoredTensor *claim(const Model *model, const Store *store, const char *n
 static const StoredTensor *claim_tied(Model *model, const StoredTensor *embedding, Error *err) {
     const Config *c = model->config;
     SCOPED char *name = c->names->tied_as_head
-                            ? formatted("%s%s.weight", c->prefix, c->names->modules[ROLE_EMBEDDING][0])
+                            ? formatted("%s%s.weight", c->prefix, module_names(c->names, ROLE_EMBEDDING)[0])
                             : formatted("%s.weight", c->head_name);
     const StoredTensor *head = claim(model, &model->store, name);
     if (head && embedding && !stored_equal(head, embedding))
@@ -40,14 +40,29 @@ static bool check_shape(const StoredTensor *stored, Shape shape, Error *err) {
     return !failed(err);
 }
 
-static bool check_piece(const Store *store, const StoredTensor *stored, const Weight *weight, const Piece *piece,
-                        Error *err) {
-    if (!stored) return fail(err, store->path, 0, "tensor %s is missing", piece_trained_name(piece));
+static bool check_tensor(const Store *store, const StoredTensor *stored, const char *name, Shape shape, Error *err) {
+    if (!stored) return fail(err, store->path, 0, "tensor %s is missing", name);
     DType type;
     if (!stored_type(stored, &type))
         return fail(err, stored->path, 0, "tensor %s is %s, but weights must be F32, BF16 or F16", stored->name,
                     stored->dtype);
-    return check_shape(stored, piece_shape(weight, piece), err);
+    return check_shape(stored, shape, err);
+}
+
+static bool check_piece(const Store *store, const StoredTensor *stored, const Weight *weight, const Piece *piece,
+                        Error *err) {
+    return check_tensor(store, stored, piece_trained_name(piece), piece_shape(weight, piece), err);
+}
+
+/* The first tensor stands for them all. */
+static bool match_split(Model *model, const Weight *weight, Piece *piece, Error *err) {
+    for (SplitTensor *part = piece->split.at; part < piece->split.at + piece->split.count; part++) {
+        part->stored = claim(model, &model->store, part->name);
+        if (!check_tensor(&model->store, part->stored, part->name, split_shape(weight, piece), err)) return false;
+    }
+    piece->in_model = piece->split.at[0].stored;
+    if (!piece->stored[0]) piece->stored[0] = piece->in_model;
+    return true;
 }
 
 static bool match_quantized(Model *model, const WeightFormat *format, const Weight *weight, Piece *piece, Error *err) {
@@ -82,6 +97,8 @@ static bool match_piece(Model *model, const Weight *weight, Piece *piece, Error 
     const StoredTensor *stored =
         is_tied_copy(model, weight) ? model->embedding.weight->pieces[0].in_model : claim(model, store, piece->name);
     if (weight->role == ROLE_EMBEDDING && c->tied) stored = claim_tied(model, stored, err);
+    if (!stored && piece->split.count) return match_split(model, weight, piece, err);
+    piece_join(piece);
     piece->in_model = stored;
     if (!piece->stored[0]) piece->stored[0] = stored;
     Piece in_file = {.name = piece->name, .rows = rows_in_file(c, weight, piece)};
@@ -103,11 +120,38 @@ static bool check_all_claimed(const Model *model, const Store *store, Error *err
     return true;
 }
 
+/* Whether the name is the language model's, in any of its spellings. */
+static bool is_text_tensor(const Config *c, const char *name) {
+    if (!strncmp(name, c->prefix, strlen(c->prefix)) || !strncmp(name, c->head_name, strlen(c->head_name))) return true;
+    for (const Alias *alias = c->family->aliases; alias->other; alias++)
+        if (!strncmp(name, alias->other, strlen(alias->other))) return true;
+    return false;
+}
+
+/* A wrapper's other parts, and the matrices that files keep for layers which borrow their keys. */
+static void claim_carried(Model *model) {
+    const Config *c = model->config;
+    Strings unused = weights_unused_names(model);
+    for (size_t i = 0; i < unused.count; i++) {
+        StoredTensor *tensor = claim(model, &model->store, unused.at[i]);
+        if (tensor) PUSH(&model->carried, tensor);
+        free((char *)unused.at[i]);
+    }
+    free(unused.at);
+    StoredTensors all = model->store.tensors;
+    for (StoredTensor *tensor = all.at; c->wrapped && tensor < all.at + all.count; tensor++) {
+        if (tensor->claimed || is_text_tensor(c, tensor->name)) continue;
+        tensor->claimed = true;
+        PUSH(&model->carried, tensor);
+    }
+}
+
 /* Every weight of the model itself must be in its files, and nothing else may be. */
 static bool match_model(Model *model, Error *err) {
     for (Weight *w = model->weights; w < model->weights + model->weight_count; w++)
         for (Piece *piece = w->pieces; !w->is_adapter && piece < w->pieces + w->piece_count; piece++)
             if (!match_piece(model, w, piece, err)) return false;
+    claim_carried(model);
     return check_all_claimed(model, &model->store, err);
 }
 
@@ -122,15 +166,22 @@ static bool check_adapter(const Model *model, Error *err) {
     return check_all_claimed(model, store, err);
 }
 
+static bool check_head_sizes(const Config *config, int multiple, Error *err) {
+    for (const Config *c = config; c; c = c->vision)
+        for (const int32_t *size = (int32_t[]){c->head_size, c->full_heads.size, c->layer_input_width}, *end = size + 3;
+             size < end; size++)
+            if (*size % multiple)
+                return fail(err, config->path, 0, "the %s is %d, but on a GPU it must be a multiple of %d",
+                            size + 1 < end ? "head size" : "width of a per-layer embedding", *size, multiple);
+    return true;
+}
+
 bool model_open(Model *model, const Config *config, Backend *backend, ModelOptions options, const char *folder,
                 Lora *lora, Error *err) {
     REQUIRE(config);
     options.unties = lora && lora_unties(lora, config);
     weights_describe(model, config, backend, options);
-    for (const Config *c = config; c; c = c->vision)
-        if (c->head_size % backend->device.head_size_multiple)
-            return fail(err, config->path, 0, "the head size is %d, but on a GPU it must be a multiple of %d",
-                        c->head_size, backend->device.head_size_multiple);
+    if (!check_head_sizes(config, backend->device.head_size_multiple, err)) return false;
     const char *tower = config->vision_folder;
     if (folder && tower && !store_open_folder(&model->vision_store, tower, MODEL_WEIGHTS, err)) return false;
     if (folder && !store_open_folder(&model->store, folder, MODEL_WEIGHTS, err)) return false;
@@ -188,10 +239,12 @@ bool optimizer_state_load(const Model *model, OptimizerState state, const char *
 
 static void upload_position_constants(const Model *model) {
     const Config *c = model->config;
-    float *numbers = NEW(float, MAX(c->head_size, c->heads));
+    float *numbers = NEW(float, MAX(MAX_HEAD_SIZE, c->heads));
     EACH_ROPE (kind, c) {
-        rope_frequencies(numbers, c->rope[kind], c->head_size);
-        RUN(model->backend, upload, model->rope_frequencies[kind], numbers, c->head_size / 2 * sizeof(float));
+        int32_t size = config_heads(c, kind).size;
+        rope_frequencies(numbers, c->rope[kind], size, 0);
+        RUN(model->backend, upload, model->rope_frequencies[kind], numbers,
+            rope_pairs(c->rope[kind], size) * sizeof(float));
     }
     if (model->alibi_slopes) {
         alibi_slopes(numbers, c->heads);
@@ -200,11 +253,20 @@ static void upload_position_constants(const Model *model) {
     free(numbers);
 }
 
+static void load_split(const Model *model, Transfer *transfer, const Weight *w, const Piece *piece) {
+    for (int64_t i = 0, rows = split_shape(w, piece).dim[0]; i < (int64_t)piece->split.count; i++) {
+        load_piece(model, transfer, tensor_rows(piece_home(w, piece), i * rows, rows), w, piece->split.at[i].stored);
+        stored_give_back_pages(piece->split.at[i].stored);
+    }
+}
+
 static void load_weight(const Model *model, Transfer *transfer, const Weight *w) {
     const WeightFormat *format = weight_stored_format(model, w);
     for (const Piece *piece = w->pieces; piece < w->pieces + w->piece_count; piece++) {
         if (format)
             transfer_in_quantized(transfer, model->backend, piece_home(w, piece), format, piece->stored);
+        else if (piece->split.count && piece->stored[0] == piece->in_model)
+            load_split(model, transfer, w, piece);
         else
             load_piece(model, transfer, piece_home(w, piece), w, piece->stored[0]);
         for (int i = 0; i < MAX_STORED_TENSORS; i++) stored_give_back_pages(piece->stored[i]);
@@ -215,10 +277,24 @@ static void release_files(const Store *store) {
     for (size_t i = 0; i < store->files.count; i++) guard_release(store->files.at[i].mapping);
 }
 
+/* What is saved in each checkpoint must not depend on the file. Only the first rank saves. */
+static void copy_carried(const Model *model) {
+    for (size_t i = 0; !model->options.sharding.rank && i < model->carried.count; i++) {
+        StoredTensor *tensor = model->carried.at[i];
+        if (tensor->copied) continue;
+        const void *copy = memcpy(NEW(char, tensor->bytes), tensor->data, tensor->bytes);
+        stored_give_back_pages(tensor);
+        tensor->data = copy;
+        tensor->copied = true;
+    }
+}
+
 /* A file whose weights have all been copied may change from now on. */
 static bool finish_reading(const Model *model, Error *err) {
+    bool saves_whole = model->options.trains && !model->lora;
+    if (saves_whole) copy_carried(model);
     if (!guard_check(err)) return false;
-    bool maps_model = false, maps_adapter = false;
+    bool maps_model = model->lora && model->carried.count, maps_adapter = false; /* for merging */
     EACH_WEIGHT (w, model)
         EACH_PIECE (piece, w)
             if (w->mapped) *(piece->stored[0] == piece->in_model ? &maps_model : &maps_adapter) = true;

@@ -19,9 +19,9 @@ static bool is_among(const char *word, const char *const *words) {
 }
 
 static void refuse_other_methods(Json json) {
-    static const char *const unsupported[] = {
-        "bias",         "lora_bias",   "use_dora",          "use_qalora",        "use_bdlora",
-        "arrow_config", "kasa_config", "layer_replication", "target_parameters", "alora_invocation_tokens"};
+    static const char *const unsupported[] = {"bias",        "lora_bias",         "use_dora",
+                                              "use_qalora",  "use_bdlora",        "arrow_config",
+                                              "kasa_config", "layer_replication", "alora_invocation_tokens"};
     if (strcmp(json_string(json, "peft_type", "LORA"), "LORA") != 0) refuse_key(json, "peft_type");
     /* PEFT writes every setting, and marks those that are off with one of these. */
     static const char *const off[] = {"null", "false", "\"none\"", "[]", "{}", NULL};
@@ -63,6 +63,7 @@ bool lora_open(Lora *lora, const char *folder, Error *err) {
     json_string(json, "revision", NULL);
     json_flag(json, "use_rslora", false);
     json_typed(json, "modules_to_save", json_type_array);
+    json_typed(json, "target_parameters", json_type_array);
     lora->dropout = json_real(json, "lora_dropout", 0, 0, 1);
     lora->rank = read_size(json, "r", 8, MAX_WIDTH);
     lora->alpha = json_real(json, "lora_alpha", 8, 0, 1e9);
@@ -125,6 +126,12 @@ static bool ends_with(const char *name, size_t length, const char *ending) {
     return length >= strlen(ending) && !memcmp(name + length - strlen(ending), ending, strlen(ending));
 }
 
+bool lora_name_matches(const char *name, const char *target, size_t length) {
+    size_t size = strlen(name);
+    return size >= length && !memcmp(name + size - length, target, length) &&
+           (size == length || name[size - length - 1] == '.');
+}
+
 bool lora_trains_whole(const Lora *lora, const char *tensor) {
     json_object *modules = setting(lora, "modules_to_save");
     for (size_t i = 0; i < json_length(modules); i++) {
@@ -160,22 +167,47 @@ static const char *target_of(json_object *layer) {
     return json_object_get_string(json_object_array_get_idx(layer, LAYER_TARGET));
 }
 
+static void add_once(json_object *names, json_object *seen, const char *name) {
+    if (json_object_object_get_ex(seen, name, NULL)) return;
+    json_object_object_add(seen, name, NULL);
+    json_object_array_add(names, json_object_new_string(name));
+}
+
+static bool is_module(json_object *layers, const char *target) {
+    json_object_iter layer;
+    json_object_object_foreachC(layers, layer) {
+        if (target_of(layer.val) && lora_name_matches(layer.key, target, strlen(target))) return true;
+    }
+    return false;
+}
+
 /* Short names, unless those would match layers that are not adapted. */
 static json_object *target_modules(const Model *model, json_object *layers) {
     const char *targets = model->lora->targets;
-    bool in_full = model->vision || model->options.frozen[PART_EMBEDDINGS];
+    bool in_full = model->vision || model->config->wrapped || model->options.frozen[PART_EMBEDDINGS];
     json_object *names = json_object_new_array(), *seen = json_object_new_object();
-    for (const char *rest = in_full ? NULL : targets; rest; rest = strchr(rest, ',') ? strchr(rest, ',') + 1 : NULL)
-        json_object_array_add(names, json_object_new_string_len(rest, (int)strcspn(rest, ",")));
+    for (const char *rest = in_full ? NULL : targets; rest; rest = strchr(rest, ',') ? strchr(rest, ',') + 1 : NULL) {
+        SCOPED char *name = formatted("%.*s", (int)strcspn(rest, ","), rest);
+        if (is_module(layers, name)) add_once(names, seen, name);
+    }
     json_object_iter layer;
     json_object_object_foreachC(layers, layer) {
-        const char *name = in_full ? target_of(layer.val) : last_name(layer.key);
-        if ((targets && !in_full) || json_object_object_get_ex(seen, name, NULL)) continue;
-        json_object_object_add(seen, name, NULL);
-        json_object_array_add(names, json_object_new_string(name));
+        if (target_of(layer.val) && (in_full || !targets))
+            add_once(names, seen, in_full ? target_of(layer.val) : last_name(layer.key));
     }
     json_object_put(seen);
     return names;
+}
+
+/* The stacks of experts, in full. */
+static void put_target_parameters(json_object *config, json_object *layers) {
+    json_object *names = json_object_new_array();
+    json_object_iter layer;
+    json_object_object_foreachC(layers, layer) {
+        if (!target_of(layer.val)) json_object_array_add(names, json_object_new_string(layer.key));
+    }
+    if (json_length(names)) json_object_object_add(config, "target_parameters", json_object_get(names));
+    json_object_put(names);
 }
 
 static json_object *token_indices(const Model *model) {
@@ -202,6 +234,7 @@ static json_object *new_config(const Model *model, json_object *layers) {
     json_put_string(config, "bias", "none");
     json_put_flag(config, "fan_in_fan_out", model->config->names->transposed);
     json_object_object_add(config, "target_modules", target_modules(model, layers));
+    put_target_parameters(config, layers);
     if (lora->tokens.count) json_object_object_add(config, "trainable_token_indices", token_indices(model));
     return config;
 }
@@ -213,10 +246,10 @@ static void name_layers_anew(json_object *config, const Model *model, json_objec
     json_object_object_foreachC(layers, layer) {
         json_object *rank = json_object_array_get_idx(layer.val, LAYER_RANK);
         json_object *alpha = json_object_array_get_idx(layer.val, LAYER_ALPHA);
-        if (json_object_get_int(rank) != model->lora->rank)
-            json_object_object_add(ranks, target_of(layer.val), json_object_get(rank));
+        const char *name = target_of(layer.val) ? target_of(layer.val) : layer.key;
+        if (json_object_get_int(rank) != model->lora->rank) json_object_object_add(ranks, name, json_object_get(rank));
         if (json_object_get_double(alpha) != model->lora->alpha)
-            json_object_object_add(alphas, target_of(layer.val), json_object_get(alpha));
+            json_object_object_add(alphas, name, json_object_get(alpha));
     }
     json_object_object_add(config, "rank_pattern", ranks);
     json_object_object_add(config, "alpha_pattern", alphas);

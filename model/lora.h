@@ -51,6 +51,8 @@ typedef struct {
     float scale;
 } LoraSize;
 LoraSize lora_size_of(const Lora *lora, const char *layer);
+/* Whether the name ends, in whole parts, with the first `length` bytes of the target. */
+bool lora_name_matches(const char *name, const char *target, size_t length);
 /* Whether the tensor is in one of "modules_to_save". */
 bool lora_trains_whole(const Lora *lora, const char *tensor);
 /* Appends the tokens that have rows of their own in this table. */
@@ -69,7 +71,7 @@ bool lora_targets_tables(const Lora *lora, const Config *config);
 /* What transformers calls the embedding or the head; release with free. */
 char *lora_table_name(const Config *config, Role role);
 /* An object from the name of each adapted layer, in order, to a list of these. The last is the longest name for it
- * that all releases of transformers have. */
+ * that all releases of transformers have, or null for a stack of experts. */
 enum { LAYER_RANK, LAYER_ALPHA, LAYER_SCALE, LAYER_TARGET };
 json_object *lora_adapted_layers(const Model *model);
 /* adapter_config.json for the model's adapter; `base` is the folder or hub name that it adapts. */

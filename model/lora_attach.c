@@ -8,7 +8,7 @@
 
 static char *stored_table_name(const Config *c, Role role) {
     return role == ROLE_HEAD ? formatted("%s", c->head_name)
-                             : formatted("%s%s", c->prefix, c->names->modules[ROLE_EMBEDDING][0]);
+                             : formatted("%s%s", c->prefix, module_names(c->names, ROLE_EMBEDDING)[0]);
 }
 
 static char *name_in_memory(const Config *c, const char *stored) {
@@ -109,7 +109,7 @@ static bool replace_weight(Model *model, Weight *w, Error *err) {
         SCOPED char *layer = formatted("%.*s", (int)(ending - piece->name), piece->name);
         Whole whole = find_whole(model->lora, model->config, layer, ending);
         replace(model, piece, whole, layer, ending);
-        training += whole.trains && may_train(model, w);
+        training += whole.trains && may_train(model, w) && !is_constant(w);
     }
     w->trains = training > 0;
     return !training || training == w->piece_count ||
@@ -121,17 +121,19 @@ static bool replace_weight(Model *model, Weight *w, Error *err) {
 
 /* ---- Pairs of matrices ---- */
 
-enum { BLOCK_MODULES = 5, OUTER_MODULES = 5 };
+enum { BLOCK_MODULES = 11, OUTER_MODULES = 6 };
 
-/* Every place in a model or its tower that a pair may adapt, then NULL. Experts and routers are not such. */
+/* Every place in a model or its tower that a pair may adapt, then NULL. */
 static Module *adaptable(const Model *m, int index) {
     int outer = index - BLOCK_MODULES * m->config->layers;
     if (outer >= OUTER_MODULES) return m->vision ? adaptable(m->vision, outer - OUTER_MODULES) : NULL;
     if (outer >= 0)
-        return (Module *)(const Module *[]){&m->project_in, &m->project_out, &m->head, &m->embedding,
-                                            &m->projector}[outer];
+        return (Module *)(const Module *[]){&m->project_in, &m->project_out, &m->head,
+                                            &m->embedding,  &m->projector,   &m->layer_projection}[outer];
     Block *b = &m->blocks[index / BLOCK_MODULES];
-    return (Module *[]){&b->qkv, &b->cross_kv, &b->attention_out, &b->mlp_up, &b->mlp_down}[index % BLOCK_MODULES];
+    return (Module *[]){&b->qkv,          &b->cross_kv,         &b->attention_out,  &b->mlp_up,
+                        &b->mlp_down,     &b->router,           &b->shared_gate,    &b->experts_up,
+                        &b->experts_down, &b->layer_input_gate, &b->layer_input_out}[index % BLOCK_MODULES];
 }
 
 static char *stored_layer_name(const Model *model, const Module *module, const Piece *piece) {
@@ -145,17 +147,11 @@ static const char *pair_ending(bool of_embedding, char side) {
     return side == 'A' ? ".lora_A.weight" : ".lora_B.weight";
 }
 
-static bool name_matches(const char *name, const char *target, size_t length) {
-    size_t size = strlen(name);
-    return size >= length && !memcmp(name + size - length, target, length) &&
-           (size == length || name[size - length - 1] == '.');
-}
-
 static const char *next_target(const char *target) { return strchr(target, ',') ? strchr(target, ',') + 1 : NULL; }
 
 static bool is_named(const Lora *lora, const char *layer) {
     for (const char *target = lora->targets; target; target = next_target(target))
-        if (name_matches(layer, target, strcspn(target, ","))) return true;
+        if (lora_name_matches(layer, target, strcspn(target, ","))) return true;
     return false;
 }
 
@@ -200,7 +196,7 @@ static void add_pair(Model *model, Module *module, LoraSize size, const char *la
     module->lora_a = add_matrix(model, module, of_embedding ? size.rank : w->cols, START_UNIFORM);
     module->lora_b = add_matrix(model, module, size.rank, START_ZERO);
     module->lora_a->layout = (Layout){.transposed = of_embedding, .taps = w->layout.taps};
-    module->lora_b->layout.heads = w->layout.heads;
+    module->lora_b->layout = (Layout){.heads = w->layout.heads, .rotary = w->layout.rotary};
     module->lora_alpha = size.alpha;
     module->lora_scale = size.scale;
     module->lora_site = (uint32_t)random_key_of_bytes(0, layer, strlen(layer));
@@ -224,9 +220,11 @@ static Module *pair_for(Model *model, Module *module, LoraSize size, const char 
     return module;
 }
 
+/* Only a stored adapter changes a router: in most families it is no linear layer to PEFT. Experts must be named. */
 static bool is_new_target(const Model *model, const Module *module, const char *layer) {
-    if (model->lora->json || model->options.frozen[module->weight->part]) return false;
-    return model->lora->targets ? is_named(model->lora, layer) : module->weight->role >= ROLE_ATTENTION_NORM;
+    const Weight *w = module->weight;
+    if (model->lora->json || model->options.frozen[w->part] || w->role == ROLE_ROUTER) return false;
+    return model->lora->targets ? is_named(model->lora, layer) : w->role >= ROLE_ATTENTION_NORM && !w->layout.stacked;
 }
 
 static void adapt_if_target(Model *model, Lora *lora, Module *module, Piece *piece) {
@@ -252,23 +250,80 @@ static void adapt_if_target(Model *model, Lora *lora, Module *module, Piece *pie
     if (old_layer) name_last_piece_twice(pair->lora_b, old_layer, b_ending);
 }
 
+/* ---- Pairs for experts: PEFT's "target_parameters". Each expert has a pair, and the pairs are stacked. ---- */
+
+static bool targets_experts(const Model *model, const Module *module) {
+    SCOPED char *name = name_in_memory(model->config, module->weight->pieces[0].name);
+    json_object *targets = json_object_object_get(model->lora->json, "target_parameters");
+    for (size_t i = 0; i < json_length(targets); i++) {
+        const char *target = json_object_get_string(json_object_array_get_idx(targets, i));
+        if (target && lora_name_matches(name, target, strlen(target))) return true;
+    }
+    return is_new_target(model, module, name);
+}
+
+/* Before 0.19, PEFT took the first side of every stack of matrices for its inputs. Where it is the outputs, that
+ * release's A is our B. The shapes show it, unless the matrices are square. */
+static bool has_sides_swapped(const Lora *lora, const Weight *w, const StoredTensor *a) {
+    int64_t outputs = w->rows / w->layout.stacked;
+    if (w->layout.transposed || !a || a->shape.rank != 2) return false;
+    if (outputs != w->cols) return a->shape.dim[1] == outputs;
+    const char *version = json_object_get_string(json_object_object_get(lora->json, "peft_version"));
+    return version && strverscmp(version, "0.19") < 0;
+}
+
+/* PEFT's A is [expert][rank][side], and its B is [side][rank][expert]. */
+static void store_stack_as(Weight *w, char letter, bool is_swapped, int32_t experts, int64_t rank) {
+    int64_t side = w->rows * w->cols / (experts * rank);
+    w->layout = (Layout){.stacked = experts, .transposed = is_swapped, .stack_last = letter == 'B'};
+    w->stored_shape = letter == 'A' ? (Shape){2, {experts * rank, side}} : (Shape){2, {side, experts * rank}};
+}
+
+/* A pair is named after the module that holds both stacks. If both have one, the second's wrapper holds the first's. */
+static bool adapt_experts(Model *model, const Block *b, Module *module, Error *err) {
+    const Config *c = model->config;
+    const Lora *lora = model->lora;
+    Weight *w = module->weight;
+    if (!targets_experts(model, module)) return true;
+    bool is_inner = module == &b->experts_up && targets_experts(model, &b->experts_down);
+    SCOPED char *holder = stored_layer_name(model, module, w->pieces);
+    SCOPED char *stored = formatted("%s%s", holder, is_inner ? ".base_layer" : ""), *layer = name_in_memory(c, stored);
+    SCOPED char *parameter = name_in_memory(c, w->pieces[0].name);
+    bool swapped = has_sides_swapped(lora, w, find(lora, c, stored, pair_ending(false, 'A')));
+    char a_letter = swapped ? 'B' : 'A', b_letter = swapped ? 'A' : 'B';
+    const char *a_ending = pair_ending(false, a_letter), *b_ending = pair_ending(false, b_letter);
+    LoraSize size = lora_size_of(lora, parameter);
+    add_pair(model, module, size, layer);
+    add_piece(module->lora_a, layer, a_ending, (int64_t)c->moe.experts * size.rank, find(lora, c, stored, a_ending));
+    add_piece(module->lora_b, layer, b_ending, w->rows, find(lora, c, stored, b_ending));
+    store_stack_as(module->lora_a, a_letter, swapped, c->moe.experts, size.rank);
+    store_stack_as(module->lora_b, b_letter, swapped, c->moe.experts, size.rank);
+    w->pieces[0].adapted = module;
+    return !lora->dropout || fail(err, lora->path, 0, "LoRA on experts takes no dropout, here or in peft");
+}
+
+/* ---- The list of pairs ---- */
+
 /* How much of the end of its name, in whole parts, the piece's other name has too. */
 static size_t shared_ending(const Piece *piece) {
     const char *rest = piece->name + strlen(PEFT_PREFIX), *other = piece->adapter_names[1];
-    while (other && !name_matches(other, rest, strlen(rest))) rest = strchr(rest, '.') + 1;
+    while (other && !lora_name_matches(other, rest, strlen(rest))) rest = strchr(rest, '.') + 1;
     return strlen(rest);
 }
 
-static void list_pair(json_object *layers, const Module *pair, const char *ending) {
+static void list_pair(json_object *layers, const Config *c, const Module *pair, const char *ending) {
     for (int i = 0; i < pair->lora_a->piece_count; i++) {
+        bool of_experts = pair->weight->layout.stacked;
         const char *name = pair->lora_a->pieces[i].name + strlen(PEFT_PREFIX);
-        SCOPED char *layer = formatted("%.*s", (int)(strlen(name) - strlen(ending)), name);
+        SCOPED char *layer = of_experts ? name_in_memory(c, pair->weight->pieces[0].name)
+                                        : formatted("%.*s", (int)(strlen(name) - strlen(ending)), name);
         json_object *size = json_object_new_array();
         json_object_array_add(size, json_object_new_int64(pair->lora_b->cols));
         json_object_array_add(size, json_object_new_double(pair->lora_alpha));
         json_object_array_add(size, json_new_float(pair->lora_scale));
-        json_object_array_add(size,
-                              json_object_new_string(layer + strlen(name) - shared_ending(&pair->lora_a->pieces[i])));
+        json_object_array_add(
+            size,
+            of_experts ? NULL : json_object_new_string(layer + strlen(name) - shared_ending(&pair->lora_a->pieces[i])));
         json_object_object_add(layers, layer, size);
     }
 }
@@ -278,7 +333,7 @@ json_object *lora_adapted_layers(const Model *model) {
     const Module *module;
     for (int index = 0; (module = adaptable(model, index)); index++)
         for (const Module *pair = module; pair && pair->lora_a; pair = pair->next_pair)
-            list_pair(layers, pair, pair_ending(module == &model->embedding, 'A'));
+            list_pair(layers, model->config, pair, pair_ending(module == &model->embedding, 'A'));
     return layers;
 }
 
@@ -287,10 +342,10 @@ static bool check_targets(const Model *model, Error *err) {
     for (const char *target = model->lora->targets; target; target = next_target(target)) {
         size_t length = strcspn(target, ","), matches = 0;
         json_object_iter layer;
-        json_object_object_foreachC(layers, layer) matches += name_matches(layer.key, target, length);
+        json_object_object_foreachC(layers, layer) matches += lora_name_matches(layer.key, target, length);
         if (!matches)
             fail(err, NULL, 0, "--lora-targets: this model has no linear layer called \"%.*s\"; one that it has is %s",
-                 (int)length, target, model->config->names->modules[ROLE_QKV][0]);
+                 (int)length, target, module_names(model->config->names, ROLE_QKV)[0]);
     }
     json_object_put(layers);
     return !failed(err);
@@ -370,9 +425,13 @@ bool lora_attach(Model *model, Lora *lora, Error *err) {
             return false;
     }
     Module *module;
-    for (int index = 0; (module = adaptable(model, index)); index++)
-        for (int i = 0; module->weight && i < module->weight->piece_count; i++)
-            adapt_if_target(model, lora, module, &module->weight->pieces[i]);
+    for (int index = 0; (module = adaptable(model, index)); index++) {
+        Weight *w = module->weight;
+        if (w && w->layout.stacked && !adapt_experts(model, &model->blocks[index / BLOCK_MODULES], module, err))
+            return false;
+        for (int i = 0; w && !w->layout.stacked && i < w->piece_count; i++)
+            adapt_if_target(model, lora, module, &w->pieces[i]);
+    }
     return add_token_rows(model, &model->embedding, &model->embedding_tokens, err) &&
            add_token_rows(model, &model->head, &model->head_tokens, err) && check_targets(model, err);
 }

@@ -37,6 +37,21 @@ typedef struct {
     Tensor a, b, token_rows;
 } Change;
 
+/* Each expert has an A of its own, and `rows` are those of whole experts. */
+static void apply_to_experts(WeightReader *reader, Change change, Tensor rows, int64_t first) {
+    const Weight *w = change.module->weight;
+    for (int64_t row = 0, each = w->rows / w->layout.stacked, rank = change.b.cols; row < rows.rows; row += each) {
+        Tensor out = tensor_rows(rows, row, each);
+        RUN(reader->cpu, matmul,
+            &(Matmul){.out = out,
+                      .a = tensor_rows(change.b, first + row, each),
+                      .b = tensor_rows(change.a, (first + row) / each * rank, rank),
+                      .addend = out,
+                      .alpha = change.module->lora_scale,
+                      .beta = 1});
+    }
+}
+
 /* `rows` are the piece's from `first` on. An embedding's A has a row for each of its own, and so gives A B^T. */
 static void apply(WeightReader *reader, Change change, Tensor rows, int64_t first) {
     const Module *module = change.module;
@@ -47,6 +62,10 @@ static void apply(WeightReader *reader, Change change, Tensor rows, int64_t firs
     }
     if (!change.a.data) return;
     if (!reader->cpu) reader->cpu = backend_cpu(thread_pool_size());
+    if (module->weight->layout.stacked) {
+        apply_to_experts(reader, change, rows, first);
+        return;
+    }
     bool of_embedding = module == &reader->model->embedding;
     RUN(reader->cpu, matmul,
         &(Matmul){.out = rows,
@@ -68,6 +87,7 @@ bool piece_visit(WeightReader *reader, const Weight *w, const Piece *piece, Tens
     }
     bool by_token = (w->group == GROUP_TABLES || w->group == GROUP_HEAD) && !w->layout.transposed, goes_on = true;
     int64_t step = by_token ? ceil_div(NUMBERS_AT_ONCE, source.cols) : source.rows;
+    if (w->layout.stacked && layout_is_ours(w->layout) && !w->is_vector) step = source.rows / w->layout.stacked;
     for (int64_t first = 0; goes_on && first < source.rows; first += step) {
         Tensor rows = on_host(reader, tensor_rows(source, first, MIN(step, source.rows - first)));
         if (change.module) rows = copy_of(rows);

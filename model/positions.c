@@ -23,14 +23,35 @@ static float yarn_frequency(Rope rope, int head_size, int i, float wavelength) {
     return 1 / (rope.factor * wavelength) * (1 - kept) + 1 / wavelength * kept;
 }
 
-void rope_frequencies(float *frequencies, Rope rope, int head_size) {
-    for (int i = 0; i < head_size / 2; i++) {
-        float wavelength = (float)pow((double)rope.theta, (double)((float)(2 * i) / (float)head_size)); /* over 2 pi */
-        frequencies[i] = rope.kind == ROPE_LINEAR   ? 1 / wavelength / rope.factor
-                         : rope.kind == ROPE_LLAMA3 ? llama3_frequency(rope, 1 / wavelength)
-                         : rope.kind == ROPE_YARN   ? yarn_frequency(rope, head_size, i, wavelength)
-                                                    : 1 / wavelength;
+int32_t rope_stretch(Rope rope, int32_t length) {
+    int32_t original = (int32_t)rope.original_context;
+    return !rope_follows_length(rope) || length <= original ? 0 : rope.kind == ROPE_LONG ? original + 1 : length;
+}
+
+static float dynamic_theta(Rope rope, int size, int32_t length) {
+    float growth = rope.factor * (float)length / rope.original_context - (rope.factor - 1);
+    return rope.theta * (float)pow((double)growth, size / (size - 2.0));
+}
+
+void rope_frequencies(float *frequencies, Rope rope, int head_size, int32_t length) {
+    int pairs = rope_pairs(rope, head_size), size = rope.kind == ROPE_PROPORTIONAL ? head_size : 2 * pairs;
+    bool is_long = rope_stretch(rope, length);
+    float theta = is_long && rope.kind == ROPE_DYNAMIC ? dynamic_theta(rope, size, length) : rope.theta;
+    for (int i = 0; i < pairs; i++) {
+        float wavelength = (float)pow((double)theta, (double)((float)(2 * i) / (float)size)); /* over 2 pi */
+        switch (rope.kind) {
+        case ROPE_LINEAR:
+        case ROPE_PROPORTIONAL: frequencies[i] = 1 / wavelength / rope.factor; break;
+        case ROPE_LLAMA3: frequencies[i] = llama3_frequency(rope, 1 / wavelength); break;
+        case ROPE_YARN: frequencies[i] = yarn_frequency(rope, size, i, wavelength); break;
+        case ROPE_LONG: frequencies[i] = 1 / (rope.divisors[is_long * pairs + i] * wavelength); break;
+        default: frequencies[i] = 1 / wavelength;
+        }
     }
+}
+
+float rope_query_scale(Rope rope, int32_t position) {
+    return 1 + rope.query_growth * logf(1 + floorf((float)position / rope.original_context));
 }
 
 /* The heads past the largest power of two take the slopes that lie between those of the first. */

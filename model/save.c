@@ -102,6 +102,11 @@ static void write_weight(Writer *writer, const Weight *w, Error *err) {
 static void list_piece(const Writer *writer, Header *header, const Weight *w, const Piece *piece, const char *name) {
     DType type = source_of(writer, w, piece).type;
     const WeightFormat *format = weight_format(weight_format(type)->group ? type : writer->type);
+    if (writer->contents == OF_MODEL && piece->split.count) { /* their bytes follow one another as ours do */
+        for (size_t i = 0; i < piece->split.count; i++)
+            header_add(header, piece->split.at[i].name, format->tensors[0].dtype, split_shape(w, piece));
+        return;
+    }
     for (int i = 0; i < format->tensor_count; i++) {
         SCOPED char *tensor = formatted("%s%s", name, format->tensors[i].suffix);
         header_add(header, tensor, format->tensors[i].dtype, piece_shape_in(format, i, w, piece));
@@ -120,7 +125,21 @@ static void write_header(const Writer *writer, const char *frequencies) {
             for (size_t copy = 0; name_of(writer, w, piece, copy); copy++)
                 list_piece(writer, &header, w, piece, name_of(writer, w, piece, copy));
     if (frequencies) header_add(&header, frequencies, "F32", (Shape){1, {model->config->head_size / 2}});
+    for (size_t i = 0; writer->contents == OF_MODEL && i < model->carried.count; i++)
+        header_add(&header, model->carried.at[i]->name, model->carried.at[i]->dtype, model->carried.at[i]->shape);
     header_write(&header, writer->file);
+}
+
+/* Through a buffer, so that a file which has shrunk faults here, where the guard sees it, and not in a system call. */
+static void write_carried(const Model *model, FILE *file, Error *err) {
+    char buffer[1 << 16];
+    for (size_t i = 0; i < model->carried.count; i++) {
+        const StoredTensor *tensor = model->carried.at[i];
+        for (size_t at = 0, count; (count = MIN(sizeof buffer, tensor->bytes - at)); at += count)
+            fwrite(memcpy(buffer, (const char *)tensor->data + at, count), 1, count, file);
+        stored_give_back_pages(tensor);
+    }
+    if (model->carried.count) guard_check(err);
 }
 
 static bool write_tensors(Writer *writer, const char *name, Staging *staging, Error *err) {
@@ -135,6 +154,7 @@ static bool write_tensors(Writer *writer, const char *name, Staging *staging, Er
     Tensor row = tensor_at(model->rope_frequencies[LAYER_FULL], F32, 1, model->config->head_size / 2);
     if (frequencies)
         fwrite(transfer_out(&writer->transfer, model->backend, row, F32, (Layout){0}), 1, tensor_bytes(row), file);
+    if (writer->contents == OF_MODEL && !failed(err)) write_carried(model, file, err);
     transfer_free(&writer->transfer);
     weight_reader_free(&writer->reader);
     return staging_close(staging, file, err);
@@ -175,8 +195,16 @@ static bool write_model(const Model *model, DType *type, Staging *staging, Error
     return true;
 }
 
+bool model_check_merge(const Model *model, Error *err) {
+    EACH_WEIGHT (w, model)
+        if (w->pieces[0].adapted && weight_stored_format(model, w))
+            return fail(err, NULL, 0, "an adapter of the experts cannot be merged into their %s weights",
+                        model->config->stored_format->title);
+    return true;
+}
+
 bool model_save(const Model *model, DType type, Staging *staging, Error *err) {
-    if (!write_model(model, &type, staging, err)) return false;
+    if (!model_check_merge(model, err) || !write_model(model, &type, staging, err)) return false;
     json_object *config = NULL;
     json_object_deep_copy(model->config->json, &config, NULL);
     /* nanoVLM's config takes no key that it does not know, and names no model type. */

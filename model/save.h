@@ -6,6 +6,8 @@
 /* Stages model.safetensors and config.json. An adapter is merged into the weights, and the head is saved untied if
  * the adapter has parted it from the embedding. If a weight is too large for fp16, all are saved in fp32. */
 bool model_save(const Model *model, DType type, Staging *staging, Error *err);
+/* Whether model_save can merge the adapter, if there is one. */
+bool model_check_merge(const Model *model, Error *err);
 /* Stages adapter_model.safetensors, in fp32 as PEFT keeps it, and adapter_config.json. */
 bool adapter_save(const Model *model, const char *base, Staging *staging, Error *err);
 /* Stages a safetensors file with the names of the weights that train. */

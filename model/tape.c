@@ -14,6 +14,7 @@ AttentionRequest tape_attention_request(const Tape *t) {
                               .heads = c->heads,
                               .kv_heads = c->kv_heads,
                               .head_size = c->head_size,
+                              .portable = c->score_cap || c->full_heads.size || c->borrowers,
                               .paged = tape_has_cache(t),
                               .forward_only = t->mode != TAPE_TRAIN};
 }
@@ -50,6 +51,32 @@ Fp8Scale *tape_scale(Tape *t) {
     return &t->scales[t->scales_used++];
 }
 
+static Tensor uploaded(Tape *t, const float *values, int64_t cols) {
+    Tensor tensor = tape_tensor(t, F32, cols);
+    if (tensor.rows) RUN(t->backend, upload, tensor.data, values, tensor_bytes(tensor));
+    return tensor;
+}
+
+/* What RoPE needs for each row, beyond its position. A CUDA graph cannot hold these uploads. */
+static void upload_rope_lists(Tape *t, const Batch *batch) {
+    const Config *c = t->model->config;
+    Rope rope = c->rope[LAYER_FULL];
+    if (!rope_follows_length(rope) && !rope.query_growth) return;
+    int64_t pairs = rope_pairs(rope, c->head_size), rows = t->inputs.rows;
+    float *values = NEW(float, rows *pairs);
+    for (int64_t row = 0; rope.query_growth && row < rows; row++)
+        values[row] = rope_query_scale(rope, batch->positions.at[row]);
+    if (rope.query_growth) t->query_scales = uploaded(t, values, 1);
+    const int32_t *stretches = batch->stretches.at;
+    for (int64_t row = 0; rope_follows_length(rope) && row < rows; row++)
+        if (row && stretches[row] == stretches[row - 1])
+            memcpy(values + row * pairs, values + (row - 1) * pairs, pairs * sizeof *values);
+        else
+            rope_frequencies(values + row * pairs, rope, c->head_size, stretches[row]);
+    if (rope_follows_length(rope)) t->frequencies = uploaded(t, values, pairs);
+    free(values);
+}
+
 void tape_begin(Tape *t, const Batch *batch, TapeMode mode) {
     const Model *model = t->model;
     t->mode = mode;
@@ -57,7 +84,10 @@ void tape_begin(Tape *t, const Batch *batch, TapeMode mode) {
     upload(t, batch);
     if (mode == TAPE_TRAIN && model->options.fp8) begin_scales(t);
     if (model->vision && t->capacity.units && (!tape_has_cache(t) || batch_has_images(batch))) begin_images(t, batch);
-    EACH_ROPE (kind, model->config) t->cos_sin[kind] = tape_tensor(t, F32, model->config->head_size);
+    EACH_ROPE (kind, model->config) t->cos_sin[kind] = tape_tensor(t, F32, config_heads(model->config, kind).size);
+    upload_rope_lists(t, batch);
+    const Moe *moe = &model->config->moe;
+    if (mode == TAPE_TRAIN && moe->balance) t->expert_load = tape_zeros(t, F32, 2 * (int64_t)moe->experts);
 }
 
 /* Takes the hold that tape_record did not, on a value that is recomputed rather than kept. */
@@ -82,6 +112,12 @@ void tape_backward(Tape *t, size_t keep) {
     tape_enter(t, outer);
 }
 
+static Tensor take(Tensor *place) {
+    Tensor taken = *place;
+    *place = (Tensor){0};
+    return taken;
+}
+
 void tape_end(Tape *t) {
     REQUIRE(!t->delayed.dw.data);
     for (size_t i = 0; i < t->vars_used; i++) REQUIRE(!t->vars.at[i]->holds && !t->vars.at[i]->gradient.data);
@@ -89,10 +125,15 @@ void tape_end(Tape *t) {
     if (t->scales) arena_give(t->arena, t->scales);
     t->scales = NULL;
     EACH_ROPE (kind, t->model->config) tape_release(t, t->cos_sin[kind]);
+    tape_release(t, take(&t->frequencies));
+    tape_release(t, take(&t->query_scales));
+    tape_release(t, take(&t->expert_load));
+    t->balance_scale = NULL;
     arena_give(t->arena, t->inputs.memory);
     if (tape_has_images(t)) arena_give(t->arena, t->scopes[SCOPE_PATCHES].inputs.memory);
     t->scopes[SCOPE_PATCHES] = (Scope){0};
-    t->images = NULL;
+    t->images = t->layer_inputs = NULL;
+    memset(t->lent_keys, 0, sizeof t->lent_keys);
 }
 
 void tape_free(Tape *t) {
@@ -156,12 +197,6 @@ void tape_record(Tape *t, Node node) {
     for (size_t i = 0; i < COUNT(node.in); i++) tape_drop(t, node.in[i]);
 }
 
-static Tensor take(Tensor *place) {
-    Tensor taken = *place;
-    *place = (Tensor){0};
-    return taken;
-}
-
 Tensor tape_take_gradient(Var *x) { return x ? take(&x->gradient) : (Tensor){0}; }
 Tensor tape_take_bias_gradient(Var *x) { return x ? take(&x->bias_gradient) : (Tensor){0}; }
 
@@ -177,6 +212,13 @@ void tape_give_gradient(Tape *t, Var *x, Tensor gradient) {
     x->gradient_scale = NULL;
     RUN(t->backend, copy_rows, &(CopyRows){.to = x->gradient, .from = gradient, .count = gradient.rows, .add = true});
     tape_release(t, gradient);
+}
+
+void tape_add_gradient_columns(Tape *t, Var *x, int64_t first, Tensor gradient) {
+    if (!x->gradient.data) x->gradient = tape_zeros(t, x->value.type, x->value.cols);
+    x->gradient_scale = NULL;
+    Tensor to = tensor_cols(x->gradient, first, gradient.cols);
+    RUN(t->backend, copy_rows, &(CopyRows){.to = to, .from = gradient, .count = gradient.rows, .add = true});
 }
 
 Dropout tape_dropout(const Tape *t, DropPlace place, int layer) {

@@ -120,17 +120,22 @@ struct Tape {
     TapeMode mode;
     bool recording; /* in training, except within a checkpointed block or a frozen tower */
     Inputs inputs;
-    Tensor cos_sin[LAYER_KINDS]; /* (N, D), for each kind that has a RoPE of its own */
+    Tensor cos_sin[LAYER_KINDS];      /* (N, D), for each kind that has a RoPE of its own */
+    Tensor frequencies, query_scales; /* (N, pairs) and (N, 1), for a RoPE that differs so from row to row */
     ScopeId scope;
     Scope scopes[SCOPE_COUNT];
-    Var *images; /* what cross layers look at, in SCOPE_IMAGES; NULL if this pass encodes none */
+    Var *images;                 /* what cross layers look at, in SCOPE_IMAGES; NULL if this pass encodes none */
+    Var *layer_inputs;           /* (N, layers * P): the per-layer embeddings */
+    Var *lent_keys[LAYER_KINDS]; /* with no cache: the [q | k | v] of the layer that later ones borrow from */
     WeightGradient delayed;
     Array(const Weight *) stale; /* for these two, see gradients.h */
     float *staged_biases[PART_COUNT];
     Fusion fusion;
     Fp8Scale *scales; /* for this pass, if it has fp8 matmuls */
     int scales_used, scale_capacity;
-    int32_t *expert_starts; /* (layers, E + 1), in host memory: see ExpertMatmulOp */
+    int32_t *expert_starts;     /* (layers, E + 1), in host memory: see ExpertMatmulOp */
+    Tensor expert_load;         /* (N, 2 E), in training with a balancing loss: see Routing and Balance */
+    const float *balance_scale; /* of that loss's gradient, once it has been taken */
     Array(Node) nodes;
     Array(Var *) vars;
     size_t vars_used;
@@ -160,7 +165,7 @@ Tensor tape_overwrite(Tape *t, Var *x);
 /* One that has measured nothing yet; NULL in a pass with no fp8 matmuls. */
 Fp8Scale *tape_scale(Tape *t);
 /* The most that a pass takes: enough for a block that runs twice, and for what lies outside the blocks. */
-static inline int tape_scale_count(const Config *config) { return 48 * (config_all_layers(config) + 1); }
+static inline int tape_scale_count(const Config *config) { return 80 * (config_all_layers(config) + 1); }
 /* What the scale in this place was the last time. */
 static inline float *tape_scale_guess(const Tape *t, const Fp8Scale *scale) {
     return t->scale_guesses + (scale - t->scales);
@@ -181,6 +186,8 @@ Tensor tape_take_gradient(Var *x);
 Tensor tape_take_bias_gradient(Var *x);
 /* The first gradient given becomes x's own, and later ones are added to it. */
 void tape_give_gradient(Tape *t, Var *x, Tensor gradient);
+/* The same for some of x's columns, from `first` on. It only borrows the gradient. */
+void tape_add_gradient_columns(Tape *t, Var *x, int64_t first, Tensor gradient);
 
 typedef enum { DROP_EMBEDDING, DROP_ATTENTION, DROP_AFTER_ATTENTION, DROP_AFTER_MLP, DROP_PLACES } DropPlace;
 Dropout tape_dropout(const Tape *t, DropPlace place, int layer);

@@ -20,10 +20,11 @@ Shape piece_shape_in(const WeightFormat *format, int tensor, const Weight *weigh
                                 : piece_shape(weight, piece);
 }
 
-/* Only the language model's own matmuls are ever quantized, and not its routers'. */
+/* Only the language model's own matmuls are ever quantized, and not its routers' or gates'. */
 static bool can_hold(const WeightFormat *format, const Weight *w) {
     return format && !w->is_vector && !w->is_adapter && w->part >= PART_TEXT && w->group != GROUP_TABLES &&
-           w->role != ROLE_ROUTER && format->matmuls & (w->layout.stacked ? FOR_EXPERTS : FOR_LINEAR);
+           w->role != ROLE_ROUTER && w->role != ROLE_SHARED_GATE &&
+           format->matmuls & (w->layout.stacked ? FOR_EXPERTS : FOR_LINEAR);
 }
 
 const WeightFormat *weight_stored_format(const Model *model, const Weight *w) {
@@ -34,7 +35,8 @@ int64_t model_parameter_count(const Model *model, bool of_adapter) {
     int64_t count = 0;
     EACH_WEIGHT (w, model)
         EACH_PIECE (piece, w)
-            if (of_adapter ? w->is_adapter || piece->adapter_names[0] : !w->is_adapter && !is_tied_copy(model, w))
+            if (of_adapter ? w->is_adapter || piece->adapter_names[0]
+                           : !w->is_adapter && !is_tied_copy(model, w) && !is_constant(w))
                 count += piece->rows * w->cols;
     return count;
 }
@@ -58,6 +60,8 @@ static DType stored_type_of_all(const Weight *w, DType fallback) {
     EACH_PIECE (piece, w) {
         if (!piece->stored[0] || !stored_type(piece->stored[0], &type)) return fallback;
         common = piece == w->pieces || type == common ? type : F32;
+        for (size_t i = 1; i < piece->split.count; i++)
+            if (strcmp(piece->split.at[i].stored->dtype, piece->stored[0]->dtype) != 0) common = F32;
     }
     return common;
 }
@@ -75,8 +79,7 @@ static DType frozen_type(const Model *model, const Weight *w) {
 static bool can_map(const Model *model, const Weight *w, DType type) {
     if (model->options.trains && (!model->lora || w->pieces[0].adapter_names[0])) return false;
     if (is_vocabulary(w) && model->config->new_tokens.count) return false;
-    if (!model->backend->device.host_memory || w->is_vector || w->layout.transposed || w->layout.heads ||
-        w->layout.taps || w->is_adapter)
+    if (!model->backend->device.host_memory || w->is_vector || !layout_is_ours(w->layout) || w->is_adapter)
         return false;
     for (const Piece *piece = w->pieces; piece < w->pieces + w->piece_count; piece++) {
         DType stored;
@@ -106,20 +109,29 @@ void weights_place(Model *model) {
     if (model->embedding.token_rows)
         model->token_slots = arena_tensor(&model->weight_memory, F32, model->embedding.weight->rows, SLOT_COLUMNS);
     EACH_ROPE (kind, model->config)
-        model->rope_frequencies[kind] = arena_take(&model->weight_memory, model->config->head_size / 2 * sizeof(float));
+        model->rope_frequencies[kind] =
+            arena_take(&model->weight_memory, config_heads(model->config, kind).size / 2 * sizeof(float));
     if (model->config->positions == POSITIONS_ALIBI)
         model->alibi_slopes = arena_take(&model->weight_memory, model->config->heads * sizeof(float));
 }
 
+void piece_join(Piece *piece) {
+    for (size_t i = 0; i < piece->split.count; i++) free(piece->split.at[i].name);
+    free(piece->split.at);
+    memset(&piece->split, 0, sizeof piece->split);
+}
+
 void model_close(Model *model) {
-    EACH_WEIGHT (w, model) {
-        EACH_PIECE (piece, w) {
+    for (Weight *w = model->weights; w < model->weights + model->weight_count; w++) {
+        for (Piece *piece = w->pieces; piece < w->pieces + w->piece_count; piece++) {
+            piece_join(piece);
             free(piece->name);
             for (size_t i = 0; i < COUNT(piece->adapter_names); i++) free(piece->adapter_names[i]);
         }
     }
     for (size_t i = 0; i < model->further_pairs.count; i++) free(model->further_pairs.at[i]);
     free(model->further_pairs.at);
+    free(model->carried.at);
     free(model->embedding_tokens.at);
     free(model->head_tokens.at);
     EACH_BUCKET (b, model) free(b->slices.at);

@@ -20,9 +20,16 @@ typedef enum {
     GROUP_KINDS,
 } GroupKind;
 
-/* The rows of a weight that are one tensor in a file. */
 typedef struct {
     char *name;
+    const StoredTensor *stored;
+} SplitTensor;
+
+/* The rows of a weight that are one tensor in a file, or one parameter in transformers. */
+typedef struct {
+    char *name;
+    Array(SplitTensor)
+        split; /* if the model's files have a tensor for each expert instead: they share its rows evenly */
     int64_t first, rows;
     const StoredTensor *stored[MAX_STORED_TENSORS]; /* one, unless the file is quantized; NULL from scratch */
     const struct Module *adapted;                   /* the module whose adapter changes these rows, or NULL */
@@ -79,7 +86,11 @@ typedef struct {
 typedef struct {
     Branch mixer, mlp;
     Module qkv, cross_kv, query_norm, key_norm, sinks, attention_out; /* in a cross layer, qkv makes only the queries */
-    Module mlp_up, mlp_down, router, experts_up, experts_down;
+    Module mlp_up, mlp_down;                                          /* beside experts, they are the shared one */
+    Module router, experts_up, experts_down, expert_scales, shared_gate;
+    Module shared_post_norm, router_norm, experts_norm, experts_post_norm;
+    Branch layer_input;
+    Module layer_input_gate, layer_input_out, stream_scale;
 } Block;
 
 /* Data parallelism. Several ranks always shard the master weights and the optimizer's moments (ZeRO stage 1). */
@@ -120,6 +131,7 @@ typedef struct Model {
     ModelOptions options;
 
     Module embedding, project_in, positions, embedding_norm, final_norm, project_out, head;
+    Module layer_embedding, layer_projection, layer_projection_norm;
     Block *blocks;
     struct Model *vision;
     Module patches, projector; /* these and the next are a tower's */
@@ -138,7 +150,8 @@ typedef struct Model {
     struct Zero *zero; /* the link to the other ranks, or NULL */
     Arena weight_memory, gradient_memory;
     bool loaded;
-    Store store, vision_store; /* the second, while a model is being put together */
+    Store store, vision_store;     /* the second, while a model is being put together */
+    Array(StoredTensor *) carried; /* the store's tensors that we do not run, and save as they are */
 } Model;
 
 enum { SLOT_READ, SLOT_LEARNED, SLOT_COLUMNS };
@@ -157,6 +170,10 @@ static inline DType model_cache_type(const Model *model) {
 
 /* Lists the weights, with no memory behind them. */
 void weights_describe(Model *model, const Config *config, Backend *backend, ModelOptions options);
+/* The tensors that a layer which borrows its keys would have made them with. Release each, and the list, with free. */
+Strings weights_unused_names(const Model *model);
+/* From now on it is one tensor, under its own name. */
+void piece_join(Piece *piece);
 /* Room for one more, which the caller fills in. */
 static inline Weight *weights_append(Model *model) { return &model->weights[model->weight_count++]; }
 /* Gives every weight its place in the arenas: once to measure them, and again when they are reserved. */
@@ -173,6 +190,8 @@ bool model_trains_part(const Model *model, Part part);
 static inline bool is_vocabulary(const Weight *w) {
     return !w->is_adapter && (w->role == ROLE_EMBEDDING || w->role == ROLE_HEAD);
 }
+/* Whether it is stored with the weights, and yet never trains. */
+static inline bool is_constant(const Weight *w) { return w->role == ROLE_STREAM_SCALE; }
 /* Whether this is a head that copies a tied embedding, to be quantized or adapted apart from it. */
 static inline bool is_tied_copy(const Model *model, const Weight *weight) {
     return weight->role == ROLE_HEAD && !weight->is_adapter && model->config->tied;
@@ -183,7 +202,11 @@ static inline const char *piece_trained_name(const Piece *piece) {
 }
 /* As it is in a file. */
 Shape piece_shape(const Weight *weight, const Piece *piece);
-/* The same for one of the tensors that a format stores it as. */
+/* Of each of its split tensors. */
+static inline Shape split_shape(const Weight *weight, const Piece *piece) {
+    return (Shape){2, {piece->rows / (int64_t)piece->split.count, weight->cols}};
+}
+/* As it is in one of the tensors that a format stores it as. */
 Shape piece_shape_in(const WeightFormat *format, int tensor, const Weight *weight, const Piece *piece);
 /* The quantized format that the model's files hold this weight in, or NULL. */
 const WeightFormat *weight_stored_format(const Model *model, const Weight *weight);

@@ -105,7 +105,7 @@ static bool copy_files(Export *e, Error *err) {
     const Setup *setup = e->setup;
     const Config *c = &setup->config;
     if (setup->tokenizer && tokenizer_save(setup->tokenizer, &e->copied, err)) clean_tokenizer_config(&e->copied, err);
-    if (c->vision) processor_save(&c->processor, processor_folder(setup), &e->copied, err);
+    if (c->vision || c->wrapped) processor_save(&c->processor, processor_folder(setup), &e->copied, err);
     return !failed(err) && stage_generation_config(e, &e->copied, err);
 }
 
@@ -134,6 +134,7 @@ bool export_open(Export *e, Error *err) {
     if (!e->as_adapter && e->model->options.unties && !config_is_of_transformers(e->model->config))
         return fail(err, NULL, 0,
                     "this adapter parts the head from the embedding, so in this family it cannot be merged");
+    if (!e->as_adapter && !model_check_merge(e->model, err)) return false;
     const char *base = e->setup->base_name;
     if (e->as_adapter && !utf8_check(base, strlen(base), NULL, 0, &(Error){0}))
         return fail(err, base, 0, "an adapter must name its model in UTF-8, and this path is not; rename it");

@@ -60,6 +60,12 @@ void queries_load(Queries *q, const Attention *a, TileKernel *multiply, const Qu
 /* scores (keys, width), with -inf outside each query's span. k is their rows; it and `ahead` are for `multiply`. */
 void queries_score(const Queries *q, float *scores, Keys keys, Tensor k, Tensor ahead) PER_WIDTH(queries_score);
 
+/* For `count` scores that lie together. */
+INLINE void cap_scores(float *scores, int64_t count, float cap) {
+    for (int64_t i = 0; i < count; i += LANES)
+        vec_store(scores + i, cap * vec_tanh(vec_load(scores + i, count - i) * (1 / cap)), count - i);
+}
+
 /* Dropout's factors for one key and the queries from `lane` on. */
 INLINE Vec queries_dropout(const Queries *q, int lane, int32_t slot) {
     BitVec keys = (BitVec)vec_load(q->dropout_keys + lane, LANES);

@@ -71,19 +71,20 @@ static void prepare_task(const void *opaque, Worker w) {
 /* ---- One pair of tiles ---- */
 
 /* For the queries from `lane` on, turns the scores into the weights that the values had, and the weights' gradients
- * into the scores', times the scale. */
+ * into the scores', times the scale and the slope of any cap. */
 static void through_softmax(Backward *b, const AttentionGrads *g, Keys keys, int lane) {
     const Queries *q = &b->queries;
     const Attention *a = q->attention;
     int64_t first = q->head * a->q.rows + q->tile->row + lane, left = q->tile->rows - lane;
     Vec lse = vec_pad(vec_load(a->lse + first, left), left, INFINITY), delta = vec_load(g->delta + first, left);
-    float scale = a->scale;
+    float scale = a->scale, over_cap = a->cap ? 1 / a->cap : 0;
     bool drops = a->dropout.rate > 0;
     for (int j = 0, at = lane, width = q->width; j < keys.count; j++, at += width) {
-        Vec p = vec_exp(vec_load(b->weights + at, LANES) - lse);
+        Vec score = vec_load(b->weights + at, LANES), p = vec_exp(score - lse), t = score * over_cap;
+        Vec slope = over_cap ? scale * vec_keep(score != -INFINITY, 1 - t * t) : vec_all(scale);
         Vec weight = drops ? p * queries_dropout(q, lane, keys.slot + j) : p;
         vec_store(b->weights + at, weight, LANES);
-        vec_store(b->dscores + at, scale * (weight * vec_load(b->dscores + at, LANES) - p * delta), LANES);
+        vec_store(b->dscores + at, slope * (weight * vec_load(b->dscores + at, LANES) - p * delta), LANES);
     }
 }
 

@@ -34,6 +34,7 @@ static float raise_max(const Partial *p, int head, float max) {
 
 static void weigh_keys(const Partial *p, const Attention *a, const QueryTile *tile, Keys keys, int head) {
     float *scores = float_row(p->scores, head);
+    if (a->cap) cap_scores(scores, keys.count, a->cap);
     for (int j = 0; a->slopes && j < keys.count; j++)
         scores[j] += a->slopes[head] * (float)(keys.slot + j - tile->slot);
     float shift = raise_max(p, head, row_max(scores, keys.count));

@@ -41,6 +41,7 @@ void queries_score(const Queries *q, float *scores, Keys keys, Tensor k, Tensor 
     const Attention *a = q->attention;
     Tensor tile = by_query(q, scores, keys.count);
     q->multiply(tile, k, false, by_query(q, q->transposed, a->head_size), false, ahead);
+    if (a->cap) cap_scores(scores, tile.rows * tile.cols, a->cap);
     if (a->slopes) add_alibi(q, tile, keys, a->slopes[q->head]);
     if (keys.slot < q->tile->full_lo || keys.slot + keys.count > q->tile->full_hi) hide_outside_spans(q, tile, keys);
 }

@@ -43,6 +43,13 @@ INLINE Vec vec_sine_of_turns(Vec x) {
 /* Also (1 + tanh(x / 2)) / 2, with no cancellation for negative x. */
 INLINE Vec vec_sigmoid(Vec x) { return 1 / (1 + vec_exp(-x)); }
 
+/* Near 0 the exponential would cancel, and Taylor's series takes over. */
+INLINE Vec vec_tanh(Vec x) {
+    static const float series[] = {62 / 2835.0f, -17 / 315.0f, 2 / 15.0f, -1 / 3.0f, 1};
+    return vec_select(vec_abs(x) < 0.3f, x * vec_polynomial(x * x, series, COUNT(series)),
+                      1 - 2 / (1 + vec_exp(2 * x)));
+}
+
 /* The normal distribution function, (1 + erf(x / sqrt 2)) / 2, given bell = exp(-x^2 / 2). Its tail is
  * bell * t * P(1 - t) for t = 1 / (1 + |x| / 4). P is a least-squares fit at Chebyshev nodes for |x| <= 14. */
 INLINE Vec vec_normal_cdf(Vec x, Vec bell) {

@@ -32,10 +32,11 @@ static const float *add_branch(const AddNorm *n, int64_t row) {
     return sum;
 }
 
-static void normalise_row(float *y, const float *x, Moments m, const Norm *norm) {
+static void normalise_row(float *y, const float *x, Moments m, const Norm *norm, bool adds) {
     const float *weight = norm->weight.data, *bias = norm->bias.data, offset = norm->offset;
     for (int64_t i = 0, C = norm->weight.cols; i < C; i += LANES) {
         Vec scaled = (offset + vec_load(weight + i, C - i)) * normalised(m, x + i, C - i);
+        if (adds) scaled += vec_load(y + i, C - i);
         vec_store(y + i, bias ? scaled + vec_load(bias + i, C - i) : scaled, C - i);
     }
 }
@@ -47,7 +48,7 @@ static void forward_task(const void *job, Worker w) {
         const float *sum = n->branch.data ? add_branch(n, row) : float_row(n->x, row);
         if (!n->y.data) continue;
         Moments m = row_moments(sum, n->x.cols, &n->norm);
-        normalise_row(float_row(n->y, row), sum, m, &n->norm);
+        normalise_row(float_row(n->y, row), sum, m, &n->norm, n->adds);
     }
 }
 
@@ -60,7 +61,7 @@ static void backward_row(const AddNormBackward *n, int64_t row, float *dweight, 
     const float *x = float_row(n->sum, row), *dy = float_row(n->dy, row), *weight = n->norm.weight.data;
     int64_t C = n->dsum.cols;
     Moments m = row_moments(x, C, &n->norm);
-    if (n->y.data) normalise_row(float_row(n->y, row), x, m, &n->norm);
+    if (n->y.data) normalise_row(float_row(n->y, row), x, m, &n->norm, false);
     Vec sum_g = {0}, sum_gz = {0};
     for (int64_t i = 0; i < C; i += LANES) {
         Vec z = normalised(m, x + i, C - i), d = vec_load(dy + i, C - i),

@@ -2,24 +2,23 @@
 #include "kernels/cpu/ops.h"
 #include "kernels/cpu/vector.h"
 
-typedef struct {
-    Tensor cos_sin;
-    const int32_t *positions;
-    const float *frequencies;
-} CosSin;
-
 static void cos_sin_task(const void *job, Worker w) {
-    const CosSin *t = job;
-    Range rows = share_of_rows(w, t->cos_sin.rows);
-    for (int64_t row = rows.begin, half = t->cos_sin.cols / 2; row < rows.end; row++) {
-        float *cosines = float_row(t->cos_sin, row), *sines = cosines + half;
-        for (int64_t i = 0; i < half; i++)
-            sincosf((float)t->positions[row] * t->frequencies[i], sines + i, cosines + i);
+    const RopeCosSin *op = job;
+    Range rows = share_of_rows(w, op->cos_sin.rows);
+    for (int64_t row = rows.begin, half = op->cos_sin.cols / 2; row < rows.end; row++) {
+        float *cosines = float_row(op->cos_sin, row), *sines = cosines + half;
+        for (int64_t i = 0; i < half; i++) {
+            float cosine = 1, sine = 0, gain = i < op->frequencies.cols ? op->gain : 1;
+            if (i < op->frequencies.cols)
+                sincosf((float)op->positions[row] * float_row(op->frequencies, row)[i], &sine, &cosine);
+            cosines[i] = gain * cosine;
+            sines[i] = gain * sine;
+        }
     }
 }
 
-void cpu_rope_cos_sin(Backend *backend, Tensor cos_sin, const int32_t *positions, const float *frequencies) {
-    run_task(backend, cos_sin_task, &(CosSin){cos_sin, positions, frequencies}, 16 * cos_sin.rows * cos_sin.cols);
+void cpu_rope_cos_sin(Backend *backend, const RopeCosSin *op) {
+    run_task(backend, cos_sin_task, op, 16 * op->cos_sin.rows * op->cos_sin.cols);
 }
 
 typedef struct {

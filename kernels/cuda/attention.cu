@@ -7,6 +7,7 @@ template <typename... Tensors> static bool rows_start_on_16_bytes(Tensors... t) 
 
 static Job job_of(const Cuda *cuda, const Attention *a) {
     REQUIRE(a->head_size > 0 && a->head_size % 8 == 0 && a->head_size <= MAX_HEAD_SIZE && a->scale > 0);
+    REQUIRE(!a->cap || !a->slopes);
     REQUIRE(a->q.type != BF16 || cuda->backend.device.capability >= 80);
     REQUIRE(rows_start_on_16_bytes(a->out, a->q, a->k, a->v));
     return {.a = *a, .heads = (int)(a->q.cols / a->head_size), .group = (int)(a->q.cols / a->k.cols)};
@@ -14,7 +15,7 @@ static Job job_of(const Cuda *cuda, const Attention *a) {
 
 /* A tensor map cannot be empty. */
 static bool goes_to_hopper(const Cuda *cuda, const Attention *a, WorkQueue queue) {
-    REQUIRE(!queue.count || hopper_serves(&cuda->backend, a->q.type, a->head_size));
+    REQUIRE(!queue.count || (hopper_serves(&cuda->backend, a->q.type, a->head_size) && !a->cap));
     return queue.count && a->k.rows;
 }
 
@@ -26,6 +27,8 @@ void cuda_attention(Backend *backend, const Attention *a) {
     int decoded = a->dropout.rate > 0 || backend->device.portable_decoding ? 0 : a->plan.single_count;
     if (decoded == a->plan.single_count && goes_to_hopper(cuda, a, a->plan.hopper.forward))
         attention_forward_hopper(cuda, &job);
+    else if (is_wide(&job))
+        attention_forward_wide(cuda, &job, decoded);
     else
         attention_forward_mma(cuda, &job, decoded);
     if (decoded) attention_decode(cuda, &job);
@@ -58,6 +61,8 @@ void cuda_attention_backward(Backend *backend, const AttentionGrads *g, const At
         attention_backward_fp32(cuda, &job);
     else if (!backend->deterministic && goes_to_hopper(cuda, a, a->plan.hopper.backward))
         attention_backward_hopper(cuda, &job);
+    else if (is_wide(&job))
+        attention_backward_wide(cuda, &job);
     else
         attention_backward_mma(cuda, &job);
     if (a->sinks && g->dsinks) LAUNCH(cuda, attention_dsinks_kernel, job.heads, SINK_THREADS, 0, job);

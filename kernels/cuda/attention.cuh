@@ -13,12 +13,18 @@ struct Job {
 /* Each does all the plan's query tiles, except that the first leaves out `decoded` of them, which the second does. */
 void attention_forward_mma(Cuda *cuda, const Job *job, int decoded);
 void attention_decode(Cuda *cuda, const Job *job);
-void attention_forward_hopper(Cuda *cuda, const Job *job); /* in place of the first */
+void attention_forward_hopper(Cuda *cuda, const Job *job);            /* in place of the first */
+void attention_forward_wide(Cuda *cuda, const Job *job, int decoded); /* likewise */
 void attention_forward_fp32(Cuda *cuda, const Job *job);
 /* Each stores dq, dk and dv and, if there are sinks, delta, which is out . dout. */
 void attention_backward_mma(Cuda *cuda, const Job *job);
 void attention_backward_hopper(Cuda *cuda, const Job *job);
+void attention_backward_wide(Cuda *cuda, const Job *job);
 void attention_backward_fp32(Cuda *cuda, const Job *job);
+
+/* A larger head is wide: no warp has the registers for it, so WIDE_PARTS warps each take some of its columns. */
+enum { MAX_WARP_HEAD = 256, WIDE_PARTS = 4, PART_WIDTH = MAX_HEAD_SIZE / WIDE_PARTS };
+static inline bool is_wide(const Job *job) { return job->a.head_size > MAX_WARP_HEAD; }
 
 /* Runs the statement with the constant `D`. */
 #define WITH_HEAD_SIZE(size, ...) \
@@ -57,7 +63,19 @@ DEVICE QueryTile queries_from(QueryTile tile, int first) {
     return tile;
 }
 
-/* ---- ALiBi and dropout ---- */
+/* ---- ALiBi, the soft cap and dropout ---- */
+
+/* Of an unscaled q . k, in its own units. tanh(x) = 1 - 2 / (1 + exp(2 x)). */
+DEVICE float soft_capped(const Job *job, float product) {
+    const float cap = job->a.cap * fast_reciprocal(job->a.scale);
+    return cap - 2 * cap * fast_reciprocal(1 + fast_exp2(product * (2 * LOG2_E * fast_reciprocal(cap))));
+}
+
+/* The cap's derivative, from the capped score in base 2. It is 0 for a pair that is hidden. */
+DEVICE float cap_slope(const Job *job, float score_base2) {
+    const float t = score_base2 * (LN_2 * fast_reciprocal(job->a.cap));
+    return fmaxf(1 - t * t, 0);
+}
 
 /* A head's slope, in the units of an unscaled q . k. */
 DEVICE float unscaled_slope(const Job *job, int head) { return job->a.slopes[head] * fast_reciprocal(job->a.scale); }

@@ -2,9 +2,7 @@
  *     dv = dropout(p)' dout      ds = p * (dropout(dout v') - delta)      dq = scale ds k      dk = scale ds' q
  * One kernel makes dq and another dk and dv, and each recomputes p and ds itself. That takes seven matmuls and not
  * five, but every sum stays in one warp's registers: there are no atomics, and reruns agree bit for bit. */
-#include "kernels/cuda/attention_scores.cuh"
-
-enum { ROWS = 16 }; /* a warp's queries in the first kernel, and its keys in the second */
+#include "kernels/cuda/attention_gradients.cuh"
 
 /* A block keeps OURS rows of two tensors, and the other two pass through STEP rows at a time, in two buffers. */
 template <int D, int STEP_ROWS> struct Backward {
@@ -13,80 +11,11 @@ template <int D, int STEP_ROWS> struct Backward {
     Rows<STEP, D> passing[2][2];
 };
 
-/* ---- What both kernels do ---- */
-
-/* The shuffle tells the compiler that all lanes agree, which spares registers and tests for divergence. */
-DEVICE int uniform_warp_index() { return shuffle(warp_index(), 0); }
-
-/* lse and delta come as one number for each of a lane's queries. */
-template <Side SIDE> DEVICE int query_of_cell(int r, int c) { return SIDE == BY_QUERY ? r : c; }
-
-template <Side SIDE, int COLS>
-DEVICE void scores_to_weights(Sums<ROWS, COLS> *p, const Job *job, const float *lse_base2) {
-    EACH_CELL(r, c, ROWS, COLS) {
-        p->at[r][c] = fast_exp2(p->at[r][c] * exponent_scale(job) - lse_base2[query_of_cell<SIDE>(r, c)]);
-    }
-}
-
-/* One bit for each of a lane's cells. */
-template <int COLS, Side SIDE> DEVICE uint32_t kept_cells(const Job *job, Cells<SIDE> cells) {
-    static_assert(ROWS * COLS / WARP <= 32, "a word holds them");
-    uint32_t kept = 0;
-    EACH_CELL(r, c, ROWS, COLS) kept |= (uint32_t)keeps_cell(job, cells, r, c) << (r * COLS / 4 + c);
-    return kept;
-}
-
-template <int COLS> DEVICE void drop_cells(Sums<ROWS, COLS> *x, uint32_t kept, float gain) {
-    EACH_CELL(r, c, ROWS, COLS) x->at[r][c] *= kept >> (r * COLS / 4 + c) & 1 ? gain : 0;
-}
-
-/* Turns the gradient of the dropped weights into ds, and gives the cells that dropout kept. */
-template <Side SIDE, int COLS>
-DEVICE uint32_t back_through_softmax(Sums<ROWS, COLS> *ds, const Sums<ROWS, COLS> *p, const Job *job, Pairs pairs,
-                                     const float *delta) {
-    uint32_t kept = ~0u;
-    if (has_dropout(job)) {
-        kept = kept_cells<COLS>(job, cells_of<SIDE>(pairs));
-        drop_cells(ds, kept, dropout_gain(job));
-    }
-    EACH_CELL(r, c, ROWS, COLS) ds->at[r][c] = p->at[r][c] * (ds->at[r][c] - delta[query_of_cell<SIDE>(r, c)]);
-    return kept;
-}
-
-/* The first `count` rows of `sums`, times `factor`, go to a head's columns from `col`. */
-template <typename Elem, int WIDTH>
-DEVICE void store_gradient(const Job *job, Tensor to, const Sums<ROWS, WIDTH> *sums, float factor, int row, int count,
-                           int head, int col) {
-    EACH(r, ROWS / 8) {
-        Elem *place = head_at<Elem>(job, to, row + cell_row(r), head) + col;
-        store_row(place, sums->at[r], factor, cell_row(r) < count ? job->a.head_size - col : 0);
-    }
-}
-
 /* ---- dq and delta ---- */
 
 template <int D> struct QuerySide : Backward<D, 4096 / D> {
     static constexpr int THREADS = QuerySide::OURS / ROWS * WARP;
 };
-
-/* out . dout of a quad's row. No load is behind a branch, so all are under way at once. */
-template <typename Elem, int D> DEVICE float row_delta(const Job *job, int row, int head) {
-    const Elem *out = head_at<Elem>(job, job->a.out, row, head), *dout = head_at<Elem>(job, job->g.dout, row, head);
-    float delta = 0;
-    EACH(i, D / 8 / QUAD) {
-        const int wanted = (i * QUAD + lane_index() % QUAD) * 8, col = MIN(wanted, job->a.head_size - 8);
-        const Floats<8> x = load<8>(out + col), y = load<8>(dout + col);
-        float sum = 0;
-        EACH(j, 8) sum += x.at[j] * y.at[j];
-        delta += col == wanted ? sum : 0;
-    }
-    return warp_sum<QUAD>(delta);
-}
-
-/* A query that is not there gets an infinite one, and so no weights. */
-DEVICE float read_lse(const Job *job, int row, int head, bool real) {
-    return real ? job->a.lse[statistic_index(job, row, head)] : INFINITY;
-}
 
 /* Layout: a block takes one head of OURS queries, from the plan's end, and walks over their keys. The wait for a step's
  *         buffer also shows that every warp is done with the other, which is then filled.
@@ -134,10 +63,11 @@ static __global__ void __launch_bounds__(QuerySide<D>::THREADS, BLOCKS_AT_ONCE(D
         if (ours.rows <= 0) continue;
         const auto &k = shared->passing[now][0], &v = shared->passing[now][1];
         const Pairs pairs = {ours, work.head, key};
-        Sums<ROWS, STEP> p = score<Elem, BY_QUERY>(&job, pairs, &q, k);
+        Sums<ROWS, STEP> p = scores_of<BY_QUERY, D>(&job, pairs, dot_rows<Elem>(&q, k));
         scores_to_weights<BY_QUERY>(&p, &job, lse_base2);
         Sums<ROWS, STEP> ds = dot_rows<Elem>(&dout, v);
         back_through_softmax<BY_QUERY>(&ds, &p, &job, pairs, delta);
+        if (has_cap<D>(&job)) back_through_cap<BY_QUERY>(&ds, &p, &job, lse_base2);
         add_weighted_rows<Elem>(&dq, rounded<Elem>(&ds), k);
     }
     store_gradient<Elem>(&job, job.g.dq, &dq, job.a.scale, ours.row, ours.rows, work.head, 0);
@@ -150,47 +80,12 @@ template <int D> struct KeySide : Backward<D, MIN(WARP, 4096 / D)> {
     static constexpr int THREADS = 4 * WARP, PARTS = (D + 127) / 128, WIDTH = D / PARTS;
 };
 
-/* A step of the walk over a key tile's queries: by query tile, then by head of the group, then by rows. */
-struct Visit {
-    int tile, member, first;
-};
-
-/* The first step, from this query tile on, that may see one of the keys. Past the last, its tile is keys.end. */
-DEVICE Visit first_visit(const Job *job, KeyTile keys, int tile) {
-    while (tile < keys.end && !touches(job->a.plan.query_tiles[tile], keys.slot, keys.rows)) tile++;
-    return {tile, 0, 0};
-}
-
-DEVICE Visit next_visit(const Job *job, KeyTile keys, Visit visit, int step) {
-    if (visit.first + step < job->a.plan.query_tiles[visit.tile].rows)
-        return {visit.tile, visit.member, visit.first + step};
-    if (visit.member + 1 < job->group) return {visit.tile, visit.member + 1, 0};
-    return first_visit(job, keys, visit.tile + 1);
-}
-
-DEVICE Pairs pairs_of(const Job *job, Visit visit, int kv_head, int key) {
-    return {queries_from(job->a.plan.query_tiles[visit.tile], visit.first), kv_head * job->group + visit.member, key};
-}
-
-/* Of a step's queries, lane i holds the i-th's. */
-struct Statistics {
-    float lse, delta;
-};
-
 template <int THREADS, typename Elem, int STEP, int CHUNKS>
 DEVICE Statistics fetch_queries(RowChunk (*to)[STEP][CHUNKS], const Job *job, Pairs pairs) {
     const int row = pairs.queries.row, count = pairs.queries.rows;
     fetch_head<THREADS, Elem>(to[0], job, job->a.q, row, count, pairs.head);
     fetch_head<THREADS, Elem>(to[1], job, job->g.dout, row, count, pairs.head);
-    const bool real = lane_index() < count;
-    return {read_lse(job, row + lane_index(), pairs.head, real),
-            real ? job->g.delta[statistic_index(job, row + lane_index(), pairs.head)] : 0};
-}
-
-template <int STEP> DEVICE Floats<STEP / 4> by_column(float of_lane) {
-    Floats<STEP / 4> x;
-    EACH(c, STEP / 4) x.at[c] = shuffle(of_lane, cell_col(c));
-    return x;
+    return read_statistics(job, pairs);
 }
 
 /* Layout: a block takes one key head of OURS keys, from the plan's start, where a causal sequence has its longest
@@ -203,11 +98,8 @@ static __global__ void __launch_bounds__(KeySide<D>::THREADS, BLOCKS_AT_ONCE(D))
     Shared *shared = (Shared *)dynamic_shared();
     const Work work = block_work(job.heads / job.group);
     if (work.head * job.group >= job.heads) return;
-    KeyTile keys = job.a.plan.key_tiles[work.piece / Shared::PIECES];
-    const int skipped = work.piece % Shared::PIECES * OURS;
-    keys.row += skipped;
-    keys.slot += skipped;
-    keys.rows = MIN(OURS, keys.rows - skipped);
+    const KeyTile keys =
+        keys_within(job.a.plan.key_tiles[work.piece / Shared::PIECES], work.piece % Shared::PIECES * OURS, OURS);
     if (keys.rows <= 0) return;
     const int warp = uniform_warp_index();
     const int first = warp / Shared::PARTS * ROWS, col = warp % Shared::PARTS * Shared::WIDTH;
@@ -232,10 +124,11 @@ static __global__ void __launch_bounds__(KeySide<D>::THREADS, BLOCKS_AT_ONCE(D))
         fetch_visit(shared->passing[now ^ 1]);
         if (first >= keys.rows) continue;
         const auto &q = shared->passing[now][0], &dout = shared->passing[now][1];
-        Sums<ROWS, STEP> p = score<Elem, BY_KEY>(&job, pairs, &k, q);
+        Sums<ROWS, STEP> p = scores_of<BY_KEY, D>(&job, pairs, dot_rows<Elem>(&k, q));
         scores_to_weights<BY_KEY>(&p, &job, by_column<STEP>(statistics.lse * LOG2_E).at);
         Sums<ROWS, STEP> ds = dot_rows<Elem>(&v, dout);
         const uint32_t kept = back_through_softmax<BY_KEY>(&ds, &p, &job, pairs, by_column<STEP>(statistics.delta).at);
+        if (has_cap<D>(&job)) back_through_cap<BY_KEY>(&ds, &p, &job, by_column<STEP>(statistics.lse * LOG2_E).at);
         add_weighted_rows<Elem>(&dk, rounded<Elem>(&ds), q, col);
         if (has_dropout(&job)) drop_cells(&p, kept, 1);
         add_weighted_rows<Elem>(&dv, rounded<Elem>(&p), dout, col);

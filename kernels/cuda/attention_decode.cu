@@ -1,5 +1,6 @@
 /* Flash-Decoding: attention for one query behind a paged KV cache. The rows of its matmuls are the heads of a GQA
  * group, which so share each load of k and v. A long span is split among blocks, and a block's share among its warps.
+ * The warps of a wide head instead take the same keys, and each a part of the columns.
  */
 #include "kernels/cuda/attention_scores.cuh"
 
@@ -16,14 +17,19 @@ template <int D> struct Partial {
 };
 
 template <int D> struct Decode {
-    static constexpr int WARPS = 512 / D, THREADS = WARPS * WARP;
-    static constexpr int STRIDE = WARPS * KEYS;       /* from one step of a warp to its next */
-    static constexpr int SHORTEST_SPLIT = 2 * STRIDE; /* what a block with two buffers fetches before it joins */
+    static constexpr int PARTS = D > MAX_WARP_HEAD ? WIDE_PARTS : 1, WIDTH = D / PARTS; /* a warp's columns */
+    static constexpr int WARPS = 512 / WIDTH, THREADS = WARPS * WARP;
+    static constexpr int STRIDE = WARPS / PARTS * KEYS; /* from one step of a warp to its next */
+    static constexpr int SHORTEST_SPLIT = 2 * STRIDE;   /* what a block with two buffers fetches before it joins */
 
     struct Buffer {
-        Rows<KEYS, D> k, v;
+        Rows<KEYS, WIDTH> k, v;
     };
 };
+
+template <int D> using WarpOutput = OutputRows<HEADS, Decode<D>::WIDTH>;
+template <int D> using WarpPartial = Partial<Decode<D>::WIDTH>;
+template <int D> DEVICE int warp_column() { return warp_index() % Decode<D>::PARTS * Decode<D>::WIDTH; }
 
 /* How the blocks are made. It changes no result. */
 struct BlockShape {
@@ -96,8 +102,8 @@ template <int D> DEVICE void look_up_row(Feed<D> *feed, const Job *job) {
 /* Ends a group of copies, even if no key is left. */
 template <typename Elem, int D> DEVICE void fetch_step(Feed<D> *feed, const Job *job, int buffer) {
     if (const int left = feed->end - feed->slot; left > 0) {
-        fetch_head<WARP, Elem>(feed->buffers[buffer].k, job, job->a.k, feed->row, left, feed->kv_head);
-        fetch_head<WARP, Elem>(feed->buffers[buffer].v, job, job->a.v, feed->row, left, feed->kv_head);
+        fetch_part<Elem>(feed->buffers[buffer].k, job, job->a.k, feed->row, left, feed->kv_head, warp_column<D>());
+        fetch_part<Elem>(feed->buffers[buffer].v, job, job->a.v, feed->row, left, feed->kv_head, warp_column<D>());
     }
     copy_commit();
     feed->slot += Decode<D>::STRIDE;
@@ -119,12 +125,13 @@ DEVICE void start_feed(Feed<D> *feed, const Job *job, int buffers, int fresh, bo
 }
 
 /* Straight from global memory into registers, which saves a barrier. */
-template <typename Elem, int D> DEVICE Operand<HEADS, D, true> read_queries(const Job *job, int row, Heads heads) {
+template <typename Elem, int D>
+DEVICE Operand<HEADS, D, true> read_queries(const Job *job, int row, Heads heads, int from) {
     const int size = job->a.head_size;
     const Elem *first = head_at<Elem>(job, job->a.q, row, heads.first + cell_row(0)) + cell_col(0);
     Operand<HEADS, D, true> q = {};
     EACH(i, D / 16) EACH(word, 4) {
-        const int down = word % 2 * 8, col = 16 * i + word / 2 * 8;
+        const int down = word % 2 * 8, col = from + 16 * i + word / 2 * 8;
         if (cell_row(0) + down < heads.count && col < size)
             q.held[i].words[0][word] = *aligned<uint32_t>(first + down * size + col);
     }
@@ -133,14 +140,16 @@ template <typename Elem, int D> DEVICE Operand<HEADS, D, true> read_queries(cons
 
 /* The warp's steps start at `key`. */
 template <typename Elem, int D>
-DEVICE OutputRows<HEADS, D> attend(const Job *job, Feed<D> *feed, int buffers, QueryTile tile, Heads heads, int key) {
-    OutputRows<HEADS, D> out = {};
-    const auto q = read_queries<Elem, D>(job, tile.row, heads);
+DEVICE WarpOutput<D> attend(const Job *job, Feed<D> *feed, int buffers, QueryTile tile, Heads heads, int key) {
+    WarpOutput<D> out = {};
+    const auto q = read_queries<Elem, Decode<D>::WIDTH>(job, tile.row, heads, warp_column<D>());
     for (int now = 0; key < feed->end; key += Decode<D>::STRIDE, now ^= buffers - 1) {
         if (buffers == 1) copy_wait<0>();
         copy_wait<1>();
         __syncwarp();
         Sums<HEADS, KEYS> scores = dot_rows<Elem>(&q, feed->buffers[now].k);
+        if constexpr (Decode<D>::PARTS > 1) scores = sum_over_parts(scores, key / KEYS % 2);
+        cap_scores<D>(&scores, job);
         bias_and_hide(&scores, job, tile, heads, key);
         add_weighted_rows<Elem>(&out.values, weigh_keys<Elem>(&out, scores, exponent_scale(job)), feed->buffers[now].v);
         __syncwarp(); /* every lane is done with the buffer */
@@ -174,7 +183,7 @@ static __global__ void __launch_bounds__(Decode<D>::THREADS, 2)
     const int blocks_a_group = (job.group + shape.heads - 1) / shape.heads;
     const int kv_head = blockIdx.y / blocks_a_group, member = blockIdx.y % blocks_a_group * shape.heads;
     const Heads heads = {kv_head * job.group + member, MIN(shape.heads, job.group - member), kv_head};
-    const int begin = splits.first + blockIdx.z * splits.size, key = begin + warp_index() * KEYS;
+    const int begin = splits.first + blockIdx.z * splits.size, key = begin + warp_index() / Decode<D>::PARTS * KEYS;
 
     char *ours = (char *)dynamic_shared() + warp_index() * shape.warp_bytes;
     Feed<D> feed = {.buffers = (typename Decode<D>::Buffer *)ours,
@@ -183,14 +192,16 @@ static __global__ void __launch_bounds__(Decode<D>::THREADS, 2)
                     .slot = key,
                     .end = MIN(tile.hi, begin + splits.size)};
     start_feed<Elem>(&feed, &job, shape.buffers, tile.slot, chained);
-    const OutputRows<HEADS, D> out = attend<Elem>(&job, &feed, shape.buffers, tile, heads, key);
-    store_partials((Partial<D> *)ours, &out, heads.count);
+    const WarpOutput<D> out = attend<Elem>(&job, &feed, shape.buffers, tile, heads, key);
+    store_partials((WarpPartial<D> *)ours, &out, heads.count);
     __syncthreads();
 
     for (int i = threadIdx.x; i < heads.count * D; i += Decode<D>::THREADS) {
         const int head = heads.first + i / D, col = i % D;
         if (col >= job.a.head_size) continue;
-        const Partial<1> all = merge((Partial<D> *)dynamic_shared() + i / D, Decode<D>::WARPS, shape.warp_bytes, col);
+        constexpr int WIDTH = Decode<D>::WIDTH, SHARES = Decode<D>::WARPS / Decode<D>::PARTS;
+        const char *first = (char *)dynamic_shared() + (WIDTH < D ? col / WIDTH : 0) * shape.warp_bytes;
+        const Partial<1> all = merge((WarpPartial<D> *)first + i / D, SHARES, shape.warp_bytes, col % WIDTH);
         if (splits.count == 1) {
             store_column<Elem>(&job, all, tile.row, head, col);
         } else {
@@ -227,9 +238,10 @@ template <int D> static BlockShape choose_shape(const Cuda *cuda, const Job *job
     const int64_t processors = cuda->backend.device.processors;
     const int64_t blocks_a_group = MAX(processors / groups, ceil_div(job->group, HEADS));
     BlockShape shape = {.heads = (int)ceil_div(job->group, blocks_a_group)};
-    shape.buffers = groups * blocks_a_group <= processors ? 2 : 1;
-    shape.warp_bytes = round_up(
-        MAX(shape.buffers * sizeof(typename Decode<D>::Buffer), shape.heads * sizeof(Partial<D>)), sizeof(RowChunk));
+    shape.buffers = groups * blocks_a_group <= processors && Decode<D>::PARTS == 1 ? 2 : 1; /* parts need room to add */
+    shape.warp_bytes =
+        round_up(MAX(shape.buffers * sizeof(typename Decode<D>::Buffer), shape.heads * sizeof(WarpPartial<D>)),
+                 sizeof(RowChunk));
     return shape;
 }
 
@@ -247,4 +259,9 @@ template <typename Elem, int D> static void launch_decode(Cuda *cuda, const Job 
                        *job, partials, splits);
 }
 
-void attention_decode(Cuda *cuda, const Job *job) { WITH_HEAD(job, (launch_decode<Elem, D>(cuda, job))); }
+void attention_decode(Cuda *cuda, const Job *job) {
+    if (is_wide(job))
+        WITH_HALF_TYPE(job->a.q.type, (launch_decode<Elem, MAX_HEAD_SIZE>(cuda, job)));
+    else
+        WITH_HEAD(job, (launch_decode<Elem, D>(cuda, job)));
+}

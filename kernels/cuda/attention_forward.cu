@@ -11,27 +11,6 @@ template <int D> struct Forward {
     Rows<KEYS, D> k, v;
 };
 
-/* A dropped key counts in the denominator and nowhere else: it is counted here, and then hidden. */
-template <int ROWS, int D, int KEYS>
-DEVICE void drop_keys(OutputRows<ROWS, D> *out, Sums<ROWS, KEYS> *scores, const Job *job, Cells<BY_QUERY> cells) {
-    make_room(out, scores, exponent_scale(job));
-    EACH_CELL(r, c, ROWS, KEYS) {
-        const bool kept = keeps_cell(job, cells, r, c);
-        weigh(&out->softmax[r], kept ? -INFINITY : scores->at[r][c], exponent_scale(job));
-        if (!kept) scores->at[r][c] = -INFINITY;
-    }
-}
-
-template <typename Elem, int ROWS, int D>
-DEVICE void store_output(const Job *job, const OutputRows<ROWS, D> *out, QueryTile queries, int head) {
-    EACH(r, ROWS / 8) {
-        const int row = queries.row + cell_row(r);
-        const bool real = cell_row(r) < queries.rows;
-        const float factor = finish_softmax(job, whole_row(out->softmax[r]), row, head, real && leads_quad());
-        store_row(head_at<Elem>(job, job->a.out, row, head), out->values.at[r], factor, real ? job->a.head_size : 0);
-    }
-}
-
 /* `all` is the block's queries, which start with those of `tile`. A warp reads its own anew for each use, as it has no
  * registers to keep them in, and its lanes vote only to show the compiler that they agree.
  * v arrives during the first matmul, and the next k during the second. Each wait also shows that every warp is done
@@ -57,7 +36,7 @@ template <typename Elem, int D> DEVICE void attend(const Job *job, QueryTile all
         await_rows();
         fetch_keys(shared->v, job->a.v, key);
         if (busy) {
-            Sums<ROWS, KEYS> scores = score<Elem, BY_QUERY>(job, {ours(), head, key}, &q, shared->k);
+            Sums<ROWS, KEYS> scores = scores_of<BY_QUERY, D>(job, {ours(), head, key}, dot_rows<Elem>(&q, shared->k));
             if (has_dropout(job)) drop_keys(&out, &scores, job, cells_of<BY_QUERY>({ours(), head, key}));
             weights = weigh_keys<Elem>(&out, scores, exponent_scale(job));
         }
@@ -65,7 +44,7 @@ template <typename Elem, int D> DEVICE void attend(const Job *job, QueryTile all
         fetch_keys(shared->k, job->a.k, key + KEYS);
         if (busy) add_weighted_rows<Elem>(&out.values, weights, shared->v);
     }
-    if (warp_any(first < all.rows)) store_output<Elem>(job, &out, ours(), head);
+    if (warp_any(first < all.rows)) store_output<Elem>(job, &out, ours(), head, 0);
 }
 
 /* Whether two tiles are neighbours in one sequence, with no gap between their keys: a gap's pages may be gone. */

@@ -56,6 +56,7 @@ DEVICE void store_row(const Job *job, Tensor to, int row, int head, const Row *s
 
 DEVICE float score_base2(const Job *job, Query query, int slot) {
     const float product = dot(job, of_query(job, job->a.q, query), of_key(job, job->a.k, query, slot));
+    if (job->a.cap) return job->a.cap * tanhf(job->a.scale * product / job->a.cap) * LOG2_E;
     const float bias = job->a.slopes ? job->a.slopes[query.head] * (float)(slot - query.slot) : 0;
     return (job->a.scale * product + bias) * LOG2_E;
 }
@@ -96,10 +97,10 @@ struct Pair {
 DEVICE Pair pair_at(const Job *job, Query query, int slot, float delta) {
     if (!sees(job->a.plan.spans[query.row], slot)) return {0, 0};
     const float lse = job->a.lse[statistic_index(job, query.row, query.head)];
-    const float weight = fast_exp2(score_base2(job, query, slot) - lse * LOG2_E);
+    const float score = score_base2(job, query, slot), weight = fast_exp2(score - lse * LOG2_E);
     const float gain = is_kept(job, query, slot) ? dropout_gain(job) : 0;
     const float dweight = gain * dot(job, of_query(job, job->g.dout, query), of_key(job, job->a.v, query, slot));
-    return {weight * gain, weight * (dweight - delta)};
+    return {weight * gain, weight * (dweight - delta) * (job->a.cap ? cap_slope(job, score) : 1)};
 }
 
 static __global__ void __launch_bounds__(WARP) attention_fp32_dq_kernel(const Job job) {

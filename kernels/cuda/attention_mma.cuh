@@ -3,13 +3,17 @@
 
 #include "kernels/cuda/attention.cuh"
 
+/* The kernels for smaller heads have no registers to spare for a soft cap, so a capped head is padded to this. */
+enum { LEAST_CAPPED = MAX_WARP_HEAD };
+template <int D> DEVICE bool has_cap(const Job *job) { return D >= LEAST_CAPPED && job->a.cap; }
+
 /* Runs the statement with `Elem` and with `D`, the head size that the job's own is padded to with zeros. */
-#define WITH_HEAD(job, ...)                                            \
-    WITH_HALF_TYPE((job)->a.q.type, {                                  \
-        int size = (job)->a.head_size;                                 \
-        if (size <= 64) WITH_HEAD_SIZE(64, __VA_ARGS__)                \
-        if (size > 64 && size <= 128) WITH_HEAD_SIZE(128, __VA_ARGS__) \
-        if (size > 128) WITH_HEAD_SIZE(MAX_HEAD_SIZE, __VA_ARGS__)     \
+#define WITH_HEAD(job, ...)                                                       \
+    WITH_HALF_TYPE((job)->a.q.type, {                                             \
+        int size = MAX((job)->a.head_size, (job)->a.cap ? (int)LEAST_CAPPED : 0); \
+        if (size <= 64) WITH_HEAD_SIZE(64, __VA_ARGS__)                           \
+        if (size > 64 && size <= 128) WITH_HEAD_SIZE(128, __VA_ARGS__)            \
+        if (size > 128) WITH_HEAD_SIZE(MAX_WARP_HEAD, __VA_ARGS__)                \
     })
 
 /* No kernel takes more shared memory than a T4 has, so one shape serves every GPU. */
@@ -67,6 +71,12 @@ DEVICE void fetch_rows(RowChunk (&to)[ROWS][CHUNKS], const Elem *from, int64_t s
 template <int THREADS, typename Elem, int ROWS, int CHUNKS>
 DEVICE void fetch_head(RowChunk (&to)[ROWS][CHUNKS], const Job *job, Tensor t, int row, int count, int head) {
     fetch_rows<THREADS>(to, head_at<Elem>(job, t, row, head), t.stride, count, job->a.head_size);
+}
+
+/* The same for one warp, and the head's columns from `col` on. */
+template <typename Elem, int ROWS, int CHUNKS>
+DEVICE void fetch_part(RowChunk (&to)[ROWS][CHUNKS], const Job *job, Tensor t, int row, int count, int head, int col) {
+    fetch_rows<WARP>(to, head_at<Elem>(job, t, row, head) + col, t.stride, count, job->a.head_size - col);
 }
 
 /* Waits for every copy that the block has started. */
@@ -147,6 +157,23 @@ DEVICE Sums<ROWS, COLS> dot_rows(const Operand<ROWS, D, HELD> *x, const Rows<COL
         }
     }
     return sums;
+}
+
+/* For a wide head: the sum of all its parts' products, which each of the block's warps gets to the same bits. Calls
+ * must alternate between the two turns, and one barrier then serves. */
+DEVICE Sums<16, 16> sum_over_parts(Sums<16, 16> ours, int turn) {
+    __shared__ Packed<float, 4> of_parts[2][WIDE_PARTS][2][WARP];
+    EACH(r, 2) {
+        const float *x = ours.at[r];
+        store((float *)&of_parts[turn][warp_index()][r][lane_index()], Floats<4>{{x[0], x[1], x[2], x[3]}});
+    }
+    __syncthreads();
+    Sums<16, 16> all = {};
+    EACH(part, WIDE_PARTS) EACH(r, 2) {
+        const Floats<4> cells = load<4>((const float *)&of_parts[turn][part][r][lane_index()]);
+        EACH(c, 4) all.at[r][c] += cells.at[c];
+    }
+    return all;
 }
 
 template <int ROWS, int COLS> struct Rounded { Fragment<ROWS> fragments[COLS / 16]; };

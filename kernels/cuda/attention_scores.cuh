@@ -1,4 +1,4 @@
-/* What happens to a warp's scores between the two matmuls: spans, ALiBi, dropout and the softmax.
+/* What happens to a warp's scores between the two matmuls: spans, ALiBi, the cap, dropout and the softmax.
  *
  * Scores stay unscaled q . k until the exponential, which takes the scale along. Each extra sits behind a branch
  * that the whole warp takes or skips, so a call without it pays for one test a tile and needs no kernel of its own. */
@@ -55,10 +55,14 @@ DEVICE void hide_unseen(Sums<ROWS, COLS> *scores, const Job *job, Cells<SIDE> ce
     }
 }
 
-/* x y' with its ALiBi bias, and -inf for a pair outside its span. One of x and y is queries, and the other keys. */
-template <typename Elem, Side SIDE, int ROWS, int D, bool HELD, int COLS>
-DEVICE Sums<ROWS, COLS> score(const Job *job, Pairs pairs, const Operand<ROWS, D, HELD> *x, const Rows<COLS, D> &y) {
-    Sums<ROWS, COLS> scores = dot_rows<Elem>(x, y);
+template <int D, int ROWS, int COLS> DEVICE void cap_scores(Sums<ROWS, COLS> *scores, const Job *job) {
+    if (has_cap<D>(job)) EACH_CELL(r, c, ROWS, COLS) scores->at[r][c] = soft_capped(job, scores->at[r][c]);
+}
+
+/* Products of queries and keys, with their cap or ALiBi bias, and -inf for a pair outside its span. */
+template <Side SIDE, int D, int ROWS, int COLS>
+DEVICE Sums<ROWS, COLS> scores_of(const Job *job, Pairs pairs, Sums<ROWS, COLS> scores) {
+    cap_scores<D>(&scores, job);
     if (job->a.slopes) add_alibi(&scores, job, cells_of<SIDE>(pairs));
     constexpr int KEYS = SIDE == BY_QUERY ? COLS : ROWS; /* NOLINT(bugprone-branch-clone): alike in a square tile */
     if (!covers(pairs.queries, pairs.key, KEYS)) hide_unseen(&scores, job, cells_of<SIDE>(pairs));
@@ -103,3 +107,26 @@ DEVICE Rounded<ROWS, KEYS> weigh_keys(OutputRows<ROWS, D> *out, Sums<ROWS, KEYS>
 }
 
 DEVICE OnlineSoftmax whole_row(OnlineSoftmax share) { return {share.top, warp_sum<QUAD>(share.sum)}; }
+
+/* A dropped key counts in the denominator and nowhere else: it is counted here, and then hidden. */
+template <int ROWS, int D, int KEYS>
+DEVICE void drop_keys(OutputRows<ROWS, D> *out, Sums<ROWS, KEYS> *scores, const Job *job, Cells<BY_QUERY> cells) {
+    make_room(out, scores, exponent_scale(job));
+    EACH_CELL(r, c, ROWS, KEYS) {
+        const bool kept = keeps_cell(job, cells, r, c);
+        weigh(&out->softmax[r], kept ? -INFINITY : scores->at[r][c], exponent_scale(job));
+        if (!kept) scores->at[r][c] = -INFINITY;
+    }
+}
+
+/* To the head's columns from `col` on. */
+template <typename Elem, int ROWS, int D>
+DEVICE void store_output(const Job *job, const OutputRows<ROWS, D> *out, QueryTile queries, int head, int col) {
+    EACH(r, ROWS / 8) {
+        const int row = queries.row + cell_row(r);
+        const bool real = cell_row(r) < queries.rows;
+        const float factor = finish_softmax(job, whole_row(out->softmax[r]), row, head, real && !col && leads_quad());
+        store_row(head_at<Elem>(job, job->a.out, row, head) + col, out->values.at[r], factor,
+                  real ? job->a.head_size - col : 0);
+    }
+}

@@ -110,7 +110,7 @@ static __global__ void combine_kernel(Tensor y, Tensor x, Routing r, bool weight
 #pragma unroll 4
     for (int k = 0; k < r.chosen; k++) {
         int64_t choice = at.row * r.chosen + k;
-        sum = sum + (weighted ? r.shares[choice] : 1) * load<W>(element<Elem>(x, {r.visits[choice], at.col}));
+        sum = sum + (weighted ? routing_weight(&r, choice) : 1) * load<W>(element<Elem>(x, {r.visits[choice], at.col}));
     }
     store(element<Elem>(y, at), sum);
 }
@@ -121,37 +121,59 @@ void cuda_combine(Backend *backend, Tensor y, Tensor x, const Routing *r, bool w
                                                 blocks_over(y.rows, y.cols, W), BLOCK, 0, y, x, *r, weighted)));
 }
 
-/* A warp stores the gradient of one visit's row, and returns that of its share. */
+/* A warp stores the gradient of one visit's row, and returns that of its weight. */
 template <int W, typename Elem>
-DEVICE float visit_backward(Elem *dx, const Elem *dy, const Elem *x, float share, int C) {
-    float dshare = 0;
+DEVICE float visit_backward(Elem *dx, const Elem *dy, const Elem *x, float weight, int C) {
+    float dweight = 0;
     for (int c = lane_index() * W; c < C; c += WARP * W) {
         Floats<W> d = load<W>(dy + c);
-        dshare += total_of(d * load<W>(x + c));
-        store(dx + c, share * d);
+        dweight += total_of(d * load<W>(x + c));
+        store(dx + c, weight * d);
     }
-    return warp_sum(dshare);
+    return warp_sum(dweight);
 }
 
-/* Shapes: dy (N, C); x, dx (visits, C); dlogits (N, E).
+/* The part of dlogits that every expert has, chosen or not. `mean` is the sum of the shares times their gradients. */
+DEVICE void start_dlogits(float *dlogits, const CombineBackward &c, int64_t token, float mean) {
+    const Routing &r = c.routing;
+    const float *p = r.probabilities ? r.probabilities + token * r.experts : NULL;
+    const float *slopes = c.slopes.data ? element<float>(c.slopes, {token, 0}) : NULL;
+    float mean_slope = 0;
+    if (slopes) ALONG_ROW(e, r.experts, 1) mean_slope += p[e] * slopes[e];
+    if (slopes) mean_slope = block_sum(mean_slope);
+    ALONG_ROW(e, r.experts, 1) {
+        const float slope = (slopes ? *c.slope_scale * (slopes[e] - mean_slope) : 0) - (r.over_all ? mean : 0);
+        dlogits[e] = p ? p[e] * slope : 0;
+    }
+}
+
+/* Shapes: dy (N, C); x, dx (visits, C); dlogits, dscales, slopes (N, E).
  * Layout: any strides. A block for each token, with a warp for each of its visits.
  * Sums:   F32, in a fixed order. */
 template <typename Elem, int W>
-static __global__ void __launch_bounds__(MAX_CHOSEN *WARP)
-    combine_backward_kernel(Tensor dx, Tensor dlogits, Tensor dy, Tensor x, Routing r) {
+static __global__ void __launch_bounds__(MAX_CHOSEN *WARP) combine_backward_kernel(CombineBackward c) {
+    __shared__ float dlogits[MAX_EXPERTS];
+    const Routing &r = c.routing;
     int64_t token = blockIdx.x, choice = token * r.chosen + warp_index(), visit = r.visits[choice];
-    Elem *row = element<Elem>(dlogits, {token, 0});
-    ALONG_ROW(e, r.experts, 1) row[e] = from_float<Elem>(0);
-    float share = r.shares[choice];
-    float dshare = visit_backward<W>(element<Elem>(dx, {visit, 0}), element<Elem>(dy, {token, 0}),
-                                     element<Elem>(x, {visit, 0}), share, dy.cols);
+    Elem *dscales = c.dscales.data ? element<Elem>(c.dscales, {token, 0}) : NULL;
+    if (dscales) ALONG_ROW(e, r.experts, 1) dscales[e] = from_float<Elem>(0);
+    float dweight = visit_backward<W>(element<Elem>(c.dx, {visit, 0}), element<Elem>(c.dy, {token, 0}),
+                                      element<Elem>(c.x, {visit, 0}), routing_weight(&r, choice), c.dy.cols);
+    float share = r.shares[choice], dshare = routing_gain(&r, choice) * dweight;
     float mean = block_sum(lane_index() == 0 ? share * dshare : 0);
-    __syncthreads(); /* the zeros are written */
-    if (lane_index() == 0) row[expert_of_visit(&r, visit)] = from_float<Elem>(share * (dshare - mean));
+    start_dlogits(dlogits, c, token, mean);
+    __syncthreads();
+    if (lane_index() == 0) {
+        const int expert = expert_of_visit(&r, visit);
+        dlogits[expert] += share * (dshare - (r.over_all ? 0 : mean));
+        if (dscales) dscales[expert] = from_float<Elem>(share * dweight);
+    }
+    __syncthreads();
+    ALONG_ROW(e, r.experts, 1) * element<Elem>(c.dlogits, {token, e}) = from_float<Elem>(dlogits[e]);
 }
 
-void cuda_combine_backward(Backend *backend, Tensor dx, Tensor dlogits, Tensor dy, Tensor x, const Routing *r) {
-    WITH_TYPE(dy.type, WITH_WIDTH(WIDEST<Elem>, fits_width(WIDEST<Elem>, dx, dy, x),
-                                  LAUNCH(cuda_of(backend), (combine_backward_kernel<Elem, W>), dy.rows,
-                                         r->chosen * WARP, 0, dx, dlogits, dy, x, *r)));
+void cuda_combine_backward(Backend *backend, const CombineBackward *c) {
+    WITH_TYPE(c->dy.type, WITH_WIDTH(WIDEST<Elem>, fits_width(WIDEST<Elem>, c->dx, c->dy, c->x),
+                                     LAUNCH(cuda_of(backend), (combine_backward_kernel<Elem, W>), c->dy.rows,
+                                            c->routing.chosen * WARP, 0, *c)));
 }

@@ -87,6 +87,7 @@ static __global__ void __launch_bounds__(LARGEST_BLOCK) add_norm_kernel(AddNorm 
 
     ALONG_ROW(c, C, W) {
         Floats<W> value = output_at(op, c, rstd * centred(load<W>(kept + c), mean));
+        if (op.adds) value = value + load<W>(y + c);
         store(y + c, value);
         amax = larger(amax, value);
     }

@@ -1,4 +1,5 @@
-/* QK norm. A few neighbouring lanes share a head, each with SPAN numbers of it in registers. */
+/* QK norm. A few neighbouring lanes share a head, each with SPAN numbers of it in registers. A head that is too
+ * wide for a warp, or one of unlike heads, takes a block. */
 #include "kernels/cuda/elementwise.cuh"
 #include "kernels/cuda/sum.cuh"
 
@@ -46,20 +47,32 @@ DEVICE float head_mean(Slice x, const QkNorm &op, Heads h) {
     return sum / (int)op.q_weight.cols;
 }
 
-DEVICE Slice weight_at(const QkNorm &op, Slot slot) {
-    return load_slice((const float *)(slot.head < op.query_heads ? op.q_weight.data : op.k_weight.data) + slot.offset);
+/* The weight plus its offset, or ones for a head that has none. */
+DEVICE Slice gain_at(const QkNorm &op, NormedHead head, int col) {
+    Slice gain = head.weight ? load_slice(head.weight + col) : Slice{};
+    EACH(i, SPAN) gain.at[i] += head.weight ? op.offset : 1;
+    return gain;
 }
 
-static int lanes_for(const QkNorm *op, Tensor y) {
-    int64_t D = op->q_weight.cols;
-    REQUIRE(D % SPAN == 0 && D <= MAX_HEAD_SIZE && fits_width(4, op->q_weight, op->k_weight));
+DEVICE Slice weight_at(const QkNorm &op, Slot slot) { return gain_at(op, normed_head(&op, slot.head), slot.offset); }
+
+static bool takes_blocks(const QkNorm *op) {
+    return op->q_weight.cols > WARP * SPAN || op->q_weight.cols != op->k_weight.cols;
+}
+
+static void require_slices(const QkNorm *op, Tensor y) {
+    REQUIRE(op->q_weight.cols % SPAN == 0 && op->k_weight.cols % SPAN == 0 &&
+            fits_width(4, op->q_weight, op->k_weight));
     REQUIRE(fits_width(16 / dtype_size(y.type), y, op->x));
+}
+
+static int lanes_for(const QkNorm *op) {
     int lanes = 1;
-    while (lanes * SPAN < D) lanes *= 2;
+    while (lanes * SPAN < op->q_weight.cols) lanes *= 2;
     return lanes;
 }
 
-/* y = weight * x / sqrt(mean(x^2) + eps), head by head; the heads after the keys' are copied.
+/* y = weight * x / sqrt(mean(x^2) + eps), head by head; the heads after those are copied.
  * Shapes: x, y (N, heads * D); weights (D), F32.
  * Layout: a thread for each slice.
  * Bound:  memory. Moves each tensor once.
@@ -70,15 +83,47 @@ template <typename Elem> static __global__ void qk_norm_kernel(Tensor y, QkNorm 
     Slice x = slot.present ? load_slice(element<Elem>(op.x, slot.at)) : Slice{};
     float rstd = rsqrtf(head_mean(x * x, op, h) + op.eps);
     if (!slot.present) return;
-    if (slot.head < op.query_heads + op.key_heads) x = weight_at(op, slot) * (rstd * x);
+    if (slot.head < normed_heads(&op)) x = weight_at(op, slot) * (rstd * x);
     store_slice(element<Elem>(y, slot.at), x);
 }
 
+enum { HEAD_BLOCK = 128 };
+
+template <typename Elem> DEVICE float block_rstd(const Elem *x, int size, float eps) {
+    float squares = 0;
+    ALONG_ROW(c, size, SPAN) {
+        Slice slice = load_slice(x + c);
+        squares += total_of(slice * slice);
+    }
+    return rsqrtf(block_sum(squares) / size + eps);
+}
+
+/* The same, with a grid of (rows, heads). If that has one more head, it copies the rest of the row. */
+template <typename Elem> static __global__ void qk_norm_by_block_kernel(Tensor y, QkNorm op, bool chained) {
+    join_chain(chained);
+    const NormedHead head = normed_head(&op, blockIdx.y);
+    const Elem *from = element<Elem>(op.x, {blockIdx.x, head.first});
+    Elem *to = element<Elem>(y, {blockIdx.x, head.first});
+    if ((int)blockIdx.y == normed_heads(&op)) {
+        ALONG_ROW(c, y.cols - head.first, SPAN) store_slice(to + c, load_slice(from + c));
+        return;
+    }
+    const float rstd = block_rstd(from, head.size, op.eps);
+    ALONG_ROW(c, head.size, SPAN) store_slice(to + c, gain_at(op, head, c) * (rstd * load_slice(from + c)));
+}
+
 void cuda_qk_norm(Backend *backend, Tensor y, const QkNorm *op) {
-    int heads = y.data == op->x.data ? op->query_heads + op->key_heads : y.cols / op->q_weight.cols;
-    Heads h = {0, heads, lanes_for(op, y)};
-    WITH_TYPE(y.type, LAUNCH_CHAINED(cuda_of(backend), true, qk_norm_kernel<Elem>,
-                                     blocks_over(y.rows, heads * h.lanes, 1), BLOCK, 0, y, *op, h));
+    Cuda *cuda = cuda_of(backend);
+    require_slices(op, y);
+    bool copies = y.data != op->x.data;
+    if (takes_blocks(op)) {
+        dim3 grid(y.rows, normed_heads(op) + copies);
+        WITH_TYPE(y.type, LAUNCH_CHAINED(cuda, true, qk_norm_by_block_kernel<Elem>, grid, HEAD_BLOCK, 0, y, *op));
+        return;
+    }
+    Heads h = {0, copies ? (int)(y.cols / op->q_weight.cols) : normed_heads(op), lanes_for(op)};
+    WITH_TYPE(y.type, LAUNCH_CHAINED(cuda, true, qk_norm_kernel<Elem>, blocks_over(y.rows, h.heads * h.lanes, 1), BLOCK,
+                                     0, y, *op, h));
 }
 
 /* Every thread of the block comes with its sums, for the slice that its lane has in each head. */
@@ -120,16 +165,43 @@ static __global__ void qk_norm_backward_kernel(Tensor dy, float *partials, QkNor
     store_block_sums(partials + blockIdx.x * op.q_weight.cols, dweight, op.q_weight.cols, h.lanes);
 }
 
-static void backward_of_heads(Cuda *cuda, Tensor dy, Tensor dweight, const QkNorm *op, Heads h) {
-    unsigned blocks = blocks_along(cuda, dy.rows * h.heads * h.lanes, 1);
-    Tensor partials = tensor_at(cuda->workspace, F32, blocks, op->q_weight.cols);
-    WITH_TYPE(dy.type,
-              LAUNCH(cuda, qk_norm_backward_kernel<Elem>, blocks, BLOCK, 0, dy, (float *)partials.data, *op, h));
+/* The same, where a block takes every gridDim.x-th head of all rows. */
+template <typename Elem>
+static __global__ void qk_norm_backward_by_block_kernel(Tensor all_dy, Tensor partials, QkNorm op, Heads h) {
+    float *dweight = element<float>(partials, {blockIdx.x, 0});
+    ALONG_ROW(c, partials.cols, SPAN) store_slice(dweight + c, Slice{});
+    for (int64_t i = blockIdx.x; i < all_dy.rows * h.heads; i += gridDim.x) {
+        const NormedHead head = normed_head(&op, h.first + i % h.heads);
+        const Elem *x = element<Elem>(op.x, {i / h.heads, head.first});
+        Elem *dy = element<Elem>(all_dy, {i / h.heads, head.first});
+        float rstd = block_rstd(x, head.size, op.eps), gx = 0;
+        ALONG_ROW(c, head.size, SPAN) gx += total_of(gain_at(op, head, c) * load_slice(dy + c) * load_slice(x + c));
+        const float mean_gz = rstd * block_sum(gx) / head.size;
+        ALONG_ROW(c, head.size, SPAN) {
+            const Slice d = load_slice(dy + c), z = rstd * load_slice(x + c);
+            store_slice(dy + c, rstd * (gain_at(op, head, c) * d - mean_gz * z));
+            store_slice(dweight + c, load_slice(dweight + c) + d * z);
+        }
+    }
+}
+
+static void backward_of_heads(Cuda *cuda, Tensor dy, Tensor dweight, const QkNorm *op, int first, int heads) {
+    const Heads h = {first, heads, lanes_for(op)};
+    const int64_t size = normed_head(op, first).size, room = GPU_WORKSPACE_BYTES / (size * sizeof(float));
+    unsigned blocks = MIN(room, blocks_along(cuda, dy.rows * heads * (takes_blocks(op) ? (int)BLOCK : h.lanes), 1));
+    Tensor partials = tensor_at(cuda->workspace, F32, blocks, size);
+    if (takes_blocks(op))
+        WITH_TYPE(dy.type,
+                  LAUNCH(cuda, qk_norm_backward_by_block_kernel<Elem>, blocks, HEAD_BLOCK, 0, dy, partials, *op, h));
+    else
+        WITH_TYPE(dy.type,
+                  LAUNCH(cuda, qk_norm_backward_kernel<Elem>, blocks, BLOCK, 0, dy, (float *)partials.data, *op, h));
     if (dweight.data && blocks) add_partial_rows(cuda, dweight, partials);
 }
 
 void cuda_qk_norm_backward(Backend *backend, Tensor dy, Tensor dq_weight, Tensor dk_weight, const QkNorm *op) {
-    int lanes = lanes_for(op, dy);
-    backward_of_heads(cuda_of(backend), dy, dq_weight, op, {0, op->query_heads, lanes});
-    backward_of_heads(cuda_of(backend), dy, dk_weight, op, {op->query_heads, op->key_heads, lanes});
+    require_slices(op, dy);
+    backward_of_heads(cuda_of(backend), dy, dq_weight, op, 0, op->query_heads);
+    backward_of_heads(cuda_of(backend), dy, dk_weight, op, op->query_heads, op->key_heads);
+    backward_of_heads(cuda_of(backend), dy, {}, op, op->query_heads + op->key_heads, op->value_heads);
 }

@@ -1,20 +1,23 @@
 #include "kernels/cuda/elementwise.cuh"
 
 /* RoPE's table: the cosine and sine of every angle.
- * Shapes: cos_sin (N, D), F32; positions (N); frequencies (D / 2).
+ * Shapes: cos_sin (N, D), F32; positions (N); frequencies (N, at most D / 2).
  * Layout: a thread for each angle.
  * Bound:  sincosf, once for all layers. The hardware's own sine loses its digits at far positions. */
-static __global__ void rope_cos_sin_kernel(Tensor cos_sin, const int32_t *positions, const float *frequencies) {
-    int64_t half = cos_sin.cols / 2;
+static __global__ void rope_cos_sin_kernel(RopeCosSin op) {
+    int64_t half = op.cos_sin.cols / 2;
     Place at = thread_place(half, 1);
-    if (at.row >= cos_sin.rows) return;
-    float *cosine = element<float>(cos_sin, at);
-    sincosf((float)positions[at.row] * frequencies[at.col], cosine + half, cosine);
+    if (at.row >= op.cos_sin.rows) return;
+    bool turns = at.col < op.frequencies.cols;
+    float cosine = 1, sine = 0, gain = turns ? op.gain : 1, *to = element<float>(op.cos_sin, at);
+    if (turns) sincosf((float)op.positions[at.row] * *element<float>(op.frequencies, at), &sine, &cosine);
+    to[0] = gain * cosine;
+    to[half] = gain * sine;
 }
 
-void cuda_rope_cos_sin(Backend *backend, Tensor cos_sin, const int32_t *positions, const float *frequencies) {
-    LAUNCH(cuda_of(backend), rope_cos_sin_kernel, blocks_over(cos_sin.rows, cos_sin.cols / 2, 1), BLOCK, 0, cos_sin,
-           positions, frequencies);
+void cuda_rope_cos_sin(Backend *backend, const RopeCosSin *op) {
+    LAUNCH(cuda_of(backend), rope_cos_sin_kernel, blocks_over(op->cos_sin.rows, op->cos_sin.cols / 2, 1), BLOCK, 0,
+           *op);
 }
 
 /* Rotates every head in place, forwards for a direction of 1 and back for -1.

@@ -45,6 +45,19 @@ DEVICE int best_experts(const Sort &s, int token) {
     return ours;
 }
 
+/* Stores the token's softmax over all experts, and gives its denominator. */
+DEVICE float store_probabilities(const Sort &s, int token, float top) {
+    const int64_t E = s.r.experts;
+    float total = 0;
+    for (int e = lane_index(); e < E; e += WARP) total += expf(logit_at(s, token, e) - top);
+    total = warp_sum(total);
+    for (int e = lane_index(); e < E; e += WARP) {
+        const float p = s.r.probabilities[token * E + e] = expf(logit_at(s, token, e) - top) / total;
+        if (s.r.load) s.r.load[token * E * 2 + E + e] += p;
+    }
+    return total;
+}
+
 DEVICE void choose(const Sort &s, int run) {
     int32_t *counts = s.table + run * s.r.experts;
     for (int e = lane_index(); e < s.r.experts; e += WARP) counts[e] = 0;
@@ -52,11 +65,13 @@ DEVICE void choose(const Sort &s, int run) {
     for (int token = run * s.length; token < end; token++) {
         int expert = best_experts(s, token), at = token * s.r.chosen + lane_index();
         bool chosen = lane_index() < s.r.chosen;
-        float logit = logit_at(s, token, expert), term = expf(logit - shuffle(logit, 0));
-        float total = warp_sum(chosen ? term : 0);
+        float logit = logit_at(s, token, expert), top = shuffle(logit, 0), term = expf(logit - top);
+        float total = warp_sum(chosen ? term : 0), of_all = s.r.probabilities ? store_probabilities(s, token, top) : 0;
         __syncwarp(); /* other lanes wrote the counts */
         if (chosen) {
-            s.r.shares[at] = term / total;
+            s.r.shares[at] = term / (s.r.over_all ? of_all : total);
+            if (s.r.scales) s.r.gains[at] = s.r.scales[expert];
+            if (s.r.load) s.r.load[(int64_t)token * s.r.experts * 2 + expert] += 1;
             s.r.visits[at] = counts[expert]++ * MAX_EXPERTS + expert;
         }
     }
@@ -130,4 +145,28 @@ void cuda_route(Backend *backend, const Routing *r, Tensor logits) {
     LAUNCH(cuda, choose_kernel, blocks_over(s.runs, WARP, 1), BLOCK, 0, s);
     LAUNCH(cuda, scan_kernel, 1, ROUTE_BLOCK, 0, s);
     LAUNCH(cuda, place_kernel, blocks_over(N, r->chosen, 1), BLOCK, 0, s);
+}
+
+/* ---- The balancing loss ---- */
+
+/* Shapes: load (N, 2 E), F32.
+ * Layout: a block a sequence, with a thread for each expert.
+ * Bound:  latency. It runs once a pass.
+ * Sums:   F32, in a fixed order. */
+static __global__ void __launch_bounds__(ROUTE_BLOCK) balance_kernel(Balance b) {
+    const BalancedRows rows = b.sequences[blockIdx.x];
+    const int E = b.load.cols / 2, e = threadIdx.x, end = e < E ? rows.first + rows.count : 0;
+    float visits = 0, probability = 0;
+#pragma unroll 8
+    for (int n = rows.first; n < end; n++) {
+        visits += *element<float>(b.load, {n, e});
+        probability += *element<float>(b.load, {n, E + e});
+    }
+    for (int n = rows.first; n < end; n++) *element<float>(b.load, {n, e}) = rows.weight * visits;
+    const float loss = block_sum(rows.weight * visits * probability);
+    if (!e) b.losses[blockIdx.x] = loss;
+}
+
+void cuda_balance(Backend *backend, const Balance *b) {
+    LAUNCH(cuda_of(backend), balance_kernel, b->count, round_up(b->load.cols / 2, WARP), 0, *b);
 }

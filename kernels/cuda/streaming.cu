@@ -29,8 +29,11 @@ static Partners partners_of(const FusedLinear *op) {
 void cuda_fused_linear(Backend *backend, const FusedLinear *op) {
     Cuda *cuda = cuda_of(backend);
     if (!op->out.rows || !op->out.cols) return;
-    Streamed s = {
-        .op = *op, .addend = op->adds ? op->out : Tensor{}, .alpha = 1, .beta = 1, .partners = partners_of(op)};
+    Streamed s = {.op = *op,
+                  .addend = op->adds ? op->out : Tensor{},
+                  .alpha = op->scale ? op->scale : 1,
+                  .beta = 1,
+                  .partners = partners_of(op)};
     if (!op->cache.data) s.op.cache.cols = 0;
     if (!op->norm.weight.data) s.op.norm = {};
     Tensor input = op->norm.weight.data ? tensor_at(NULL, op->compute, op->x.rows, op->x.cols) : op->x;

@@ -12,6 +12,9 @@ typedef enum {
     ROLE_FINAL_NORM,
     ROLE_PROJECT_OUT,
     ROLE_HEAD,
+    ROLE_LAYER_EMBEDDING, /* per-layer embeddings: their table, and what adds the token's own embedding to it */
+    ROLE_LAYER_PROJECTION,
+    ROLE_LAYER_PROJECTION_NORM,
     ROLE_PATCHES,
     ROLE_PROJECTOR,
     ROLE_CLASS, /* the tables of a tower over canvases, and their gates */
@@ -42,6 +45,18 @@ typedef enum {
     ROLE_ROUTER,
     ROLE_EXPERTS_UP,
     ROLE_EXPERTS_DOWN,
+    ROLE_SHARED_UP, /* a gated shared expert */
+    ROLE_SHARED_DOWN,
+    ROLE_SHARED_GATE,
+    ROLE_SHARED_POST_NORM, /* the norms that a normed one brings */
+    ROLE_ROUTER_NORM,
+    ROLE_EXPERTS_NORM,
+    ROLE_EXPERTS_POST_NORM,
+    ROLE_EXPERT_SCALES,
+    ROLE_LAYER_INPUT_GATE, /* the branch that reads a per-layer embedding */
+    ROLE_LAYER_INPUT_OUT,
+    ROLE_LAYER_INPUT_NORM,
+    ROLE_STREAM_SCALE,
     ROLE_COUNT,
 } Role;
 
@@ -53,13 +68,23 @@ struct TensorNames {
     const char *prefix, *blocks;
     const char *gated_blocks;                    /* of a canvas tower's second stack, which counts its layers anew */
     const char *modules[ROLE_COUNT][MAX_PIECES]; /* several are joined: q, k, v; or gate, up */
-    bool transposed;                             /* the blocks' matrices are stored (in, out) */
+    const TensorNames *like;                     /* optional: has the modules that are missing here */
+    bool transposed, experts_transposed;         /* the blocks' matrices, or the experts', are stored (in, out) */
     bool qkv_by_head;                            /* qkv is stored [head][q, k, v][D] */
     const char *buffers[3];                      /* endings of stored tensors that are not weights */
     const char *frequencies;                     /* a buffer of rotary frequencies that a saved file must have */
     bool tied_as_head;                           /* a tied matrix is saved under the head's name */
     bool batched_positions;                      /* the table is stored (1, rows, C) */
+    /* If files may also have a tensor for each expert: MOE.experts.N.MATRIX.weight, beside the router MOE.gate.weight.
+     */
+    struct {
+        const char *moe, *up[2], *down;
+    } split;
 };
+
+static inline const char *const *module_names(const TensorNames *names, Role role) {
+    return names->modules[role][0] || !names->like ? names->modules[role] : module_names(names->like, role);
+}
 
 /* Another way for a name to start. A file may also leave out a text model's prefix. */
 typedef struct {
@@ -92,6 +117,7 @@ struct Family {
     const TensorNames *names;
     Alias aliases[8];
     const char *known_by;         /* if its configs have no "model_type": a key that only they have */
+    const char *wraps;            /* for a wrapper of a text model: the family that "text_config" has by default */
     bool is_backbone;             /* it can be the language model behind a vision tower, with Llama's tensor names */
     const GgufArchitecture *gguf; /* optional */
 };
@@ -114,9 +140,16 @@ char *family_names(FamilySet set);
 /* For Llama's relatives. `defaults` holds those of the family's class: the sizes (0 for kv_heads or head_size: as the
  * heads make them), the norm's eps, the activation, tying, RoPE and the padding token. `eos` may be NONE. */
 extern const TensorNames llama_names;
+#define LLAMA_PLACES .prefix = "model.", .blocks = "layers.", .buffers = {"rotary_emb.inv_freq"}
+#define LIKE_LLAMA LLAMA_PLACES, .like = &llama_names
 extern const Config llama_defaults;
 extern const GgufArchitecture llama_gguf;
 void read_llama_keys(Config *c, Json json, const Config *defaults, int32_t eos);
+
+/* A Gemma's, from the second on: the sizes' keys, norms on both sides of a branch, and the cap on logits. */
+extern const Config gemma2_defaults;
+extern const TensorNames gemma2_names;
+void read_gemma2_keys(Config *c, Json json, const Config *defaults);
 
 /* For models with images. The first reads "text_config" as the family that it names, which must be `usual` if that is
  * the `only` one. The second makes the tower, SigLIP's as far as `json` says, with the class defaults of `defaults`. */
@@ -146,14 +179,26 @@ static inline int32_t read_either(Json json, const char *first, const char *seco
 bool is_null(Json json, const char *key);
 float read_rate(Json json, const char *key, float fallback);
 Activation read_activation(Json json, const char *key, Activation fallback);
-/* The fallback gives theta, and the scaling too if the file has neither spelling of it. */
-Rope read_rope(Json json, int32_t context, Rope fallback);
+/* Once the context is read, which dynamic scaling lengthens. `defaults` gives theta, and the scaling too if the file
+ * has neither spelling of it. Partial rotary is refused unless it has a share. If it has a theta for windowed layers,
+ * the file's RoPE is by kind of layer. */
+void read_rope(Config *c, Json json, const Config *defaults);
+/* The object that holds the scaling of a RoPE that is not by kind, in either spelling. */
+Json rope_parameters(Json json);
 /* What YaRN multiplies queries and keys by. The usual strength is 1. */
 double yarn_gain(double factor, double strength);
 /* Makes the layers first, first + step, ... windowed, and no others. */
 void config_set_windows(Config *config, int32_t window, int first, int step);
 /* "layer_types" if it is there, and else windows on the layers first, first + step, ... */
 void read_windows(Config *c, Json json, int32_t window, int first, int step);
+/* The same, or else windows on all but the last of each `period` layers. */
+void read_window_pattern(Config *c, Json json, int32_t window, int period);
+/* The same, or else the kinds that the layers have already. */
+void read_layer_types(Config *c, Json json);
+/* A soft cap. An absent key gives the fallback, and null gives 0. */
+float read_cap(Json json, const char *key, float fallback);
+/* The count of experts, under either of its names, how many of them a token visits, and the balancing loss. */
+void read_experts(Config *c, Json json, int32_t experts, int32_t chosen);
 /* An absent key gives the fallback, and null gives 0. */
 int32_t read_window(Json json, int32_t fallback);
 /* width / heads, which must be whole. */

@@ -15,7 +15,7 @@ static void read_gpt2(Config *c, Json json) {
     c->activation = read_activation(json, "activation_function", ACT_GELU_TANH);
     c->qkv_bias = c->out_bias = c->mlp_bias = true;
     c->positions = POSITIONS_LEARNED;
-    c->unscaled_scores = !json_flag(json, "scale_attn_weights", true);
+    if (!json_flag(json, "scale_attn_weights", true)) c->score_scale = 1;
     c->scores_over_depth = json_flag(json, "scale_attn_by_inverse_layer_idx", false);
     require_flag(json, "add_cross_attention", false);
 

@@ -31,13 +31,12 @@ static void read_gpt_oss(Config *c, Json json) {
     read_windows(c, json, read_window(json, 128), 0, 2);
     c->qkv_bias = c->out_bias = json_flag(json, "attention_bias", true);
     c->sinks = c->mlp_bias = true;
-    c->experts = read_either(json, "num_local_experts", "num_experts", 128, MAX_EXPERTS);
-    c->chosen_experts = read_size(json, "num_experts_per_tok", 4, MAX_CHOSEN);
-    if (c->chosen_experts > c->experts)
-        json_fail(json, "a token cannot go to %d of %d experts", c->chosen_experts, c->experts);
+    read_experts(c, json, 128, 4);
+    c->moe.clamps = true;
     if (json_real(json, "swiglu_limit", 7, 0, 1e9) != 7) refuse_key(json, "swiglu_limit");
-    require_flag(json, "output_router_logits", false); /* which would add the balancing loss */
     read_quantization(c, json);
 }
 
-const Family family_gpt_oss = {.model_type = "gpt_oss", .read = read_gpt_oss, .names = &llama_names};
+static const TensorNames names = {LIKE_LLAMA, .modules[ROLE_ROUTER] = {"mlp.router"}, .experts_transposed = true};
+
+const Family family_gpt_oss = {.model_type = "gpt_oss", .read = read_gpt_oss, .names = &names};

@@ -39,8 +39,7 @@ int32_t read_window(Json json, int32_t fallback) {
     return is_null(json, "sliding_window") ? 0 : read_size(json, "sliding_window", fallback, MAX_CONTEXT);
 }
 
-void read_windows(Config *c, Json json, int32_t window, int first, int step) {
-    config_set_windows(c, window, first, step);
+void read_layer_types(Config *c, Json json) {
     json_object *types = json_typed(json, "layer_types", json_type_array);
     if (types && json_object_array_length(types) != (size_t)c->layers)
         json_fail(json, "\"layer_types\" must name each of the %d layers", c->layers);
@@ -48,10 +47,33 @@ void read_windows(Config *c, Json json, int32_t window, int first, int step) {
         const char *type = json_one_line(json_object_array_get_idx(types, layer));
         bool windowed = !strcmp(type, "\"sliding_attention\"");
         c->kinds[layer] = windowed ? LAYER_WINDOW : LAYER_FULL;
-        if (windowed && !window) json_fail(json, "\"layer_types\" asks for a window, but none is set");
+        if (windowed && !c->window) json_fail(json, "\"layer_types\" asks for a window, but none is set");
         if (!windowed && strcmp(type, "\"full_attention\"") != 0)
             json_fail(json, "\"layer_types\": %.40s is not supported", type);
     }
+}
+
+void read_windows(Config *c, Json json, int32_t window, int first, int step) {
+    config_set_windows(c, window, first, step);
+    read_layer_types(c, json);
+}
+
+void read_window_pattern(Config *c, Json json, int32_t window, int period) {
+    config_set_windows(c, window, 0, 1);
+    for (int layer = period - 1; layer < c->layers; layer += period) c->kinds[layer] = LAYER_FULL;
+    read_layer_types(c, json);
+}
+
+float read_cap(Json json, const char *key, float fallback) {
+    return is_null(json, key) ? 0 : (float)json_real(json, key, fallback, 1e-3, 1e6);
+}
+
+void read_experts(Config *c, Json json, int32_t experts, int32_t chosen) {
+    c->moe.experts = read_either(json, "num_local_experts", "num_experts", experts, MAX_EXPERTS);
+    c->moe.chosen = read_size(json, "num_experts_per_tok", chosen, MAX_CHOSEN);
+    c->moe.width = c->mlp_width;
+    if (json_flag(json, "output_router_logits", false))
+        c->moe.balance = (float)json_real(json, "router_aux_loss_coef", 0.001, 0, 1e3);
 }
 
 int32_t read_head_size(const Config *c, Json json) {

@@ -18,7 +18,7 @@ void read_llama_keys(Config *c, Json json, const Config *defaults, int32_t eos) 
     c->activation = read_activation(json, "hidden_act", defaults->activation);
     c->gated = true;
     c->positions = POSITIONS_ROTARY;
-    c->rope[LAYER_FULL] = read_rope(json, c->context, defaults->rope[LAYER_FULL]);
+    read_rope(c, json, defaults);
 
     c->dropout = (DropoutRates){
         .embedding = NO_DROPOUT, .attention = read_rate(json, "attention_dropout", 0), .residual = NO_DROPOUT};
@@ -45,11 +45,11 @@ static void read_llama(Config *c, Json json) {
 }
 
 const TensorNames llama_names = {
-    .prefix = "model.",
-    .blocks = "layers.",
+    LLAMA_PLACES,
     .modules[ROLE_EMBEDDING] = {"embed_tokens"},
     .modules[ROLE_FINAL_NORM] = {"norm"},
     .modules[ROLE_ATTENTION_NORM] = {"input_layernorm"},
+    .modules[ROLE_ATTENTION_POST_NORM] = {"post_attention_layernorm"},
     .modules[ROLE_QKV] = {"self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"},
     .modules[ROLE_QUERY_NORM] = {"self_attn.q_norm"},
     .modules[ROLE_KEY_NORM] = {"self_attn.k_norm"},
@@ -63,12 +63,12 @@ const TensorNames llama_names = {
     .modules[ROLE_ATTENTION_TANH_GATE] = {"=cross_attn_attn_gate"},
     .modules[ROLE_MLP_TANH_GATE] = {"=cross_attn_mlp_gate"},
     .modules[ROLE_MLP_NORM] = {"post_attention_layernorm"},
+    .modules[ROLE_MLP_POST_NORM] = {"post_feedforward_layernorm"},
     .modules[ROLE_MLP_UP] = {"mlp.gate_proj", "mlp.up_proj"},
     .modules[ROLE_MLP_DOWN] = {"mlp.down_proj"},
-    .modules[ROLE_ROUTER] = {"mlp.router"},
+    .modules[ROLE_ROUTER] = {"mlp.gate"},
     .modules[ROLE_EXPERTS_UP] = {"=mlp.experts.gate_up_proj"},
     .modules[ROLE_EXPERTS_DOWN] = {"=mlp.experts.down_proj"},
-    .buffers = {"rotary_emb.inv_freq"},
 };
 
 GgufModules llama_gguf_modules = {

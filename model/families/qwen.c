@@ -20,7 +20,7 @@ static void read_qwen2(Config *c, Json json) {
 static void read_qwen3(Config *c, Json json) {
     read_qwen(c, json, 128);
     c->qkv_bias = c->out_bias = json_flag(json, "attention_bias", false);
-    c->qk_norms = true;
+    c->qk_norms = QK_NORM_BY_HEAD;
 }
 
 static const GgufArchitecture qwen2_gguf = {

@@ -1,19 +1,29 @@
 /* Reads config.json through its family, and checks the result. */
 #include "model/families/family.h"
 
-static void check_heads(const Config *c, Json json) {
-    if (c->heads % c->kv_heads)
-        json_fail(json, "%d attention heads cannot share %d key-value heads evenly", c->heads, c->kv_heads);
-    if (c->head_size < 2 || c->head_size > MAX_HEAD_SIZE || c->head_size % 2)
-        json_fail(json, "the head size is %d, but must be even and from 2 to %d", c->head_size, MAX_HEAD_SIZE);
+static void check_heads(const Config *c, Json json, LayerKind kind) {
+    HeadShape heads = config_heads(c, kind);
+    if (c->heads % heads.kv_heads)
+        json_fail(json, "%d attention heads cannot share %d key-value heads evenly", c->heads, heads.kv_heads);
+    if (heads.size < 2 || heads.size > MAX_HEAD_SIZE || heads.size % 2)
+        json_fail(json, "the head size is %d, but must be even and from 2 to %d", heads.size, MAX_HEAD_SIZE);
+    Rope rope = c->rope[kind];
+    int rotated = (int)(heads.size * rope.share);
+    if (rope.share && (rotated < 2 || (rotated % 2 && rope.kind != ROPE_PROPORTIONAL)))
+        json_fail(json, "RoPE would rotate %d of a head's %d channels, but it takes them in pairs", rotated,
+                  heads.size);
+    if (c->layers_of_kind[kind] && !config_cached_layers(c, kind))
+        json_fail(json, "the last %d layers share keys and values, but no earlier layer of their kind makes any",
+                  c->borrowers);
 }
 
 /* Of its largest matrices. */
 static double rough_parameters(const Config *c) {
-    double attention = 2.0 * (c->heads + c->kv_heads) * c->head_size;
-    double mlp = (2.0 + c->gated) * c->mlp_width * MAX(c->experts, 1);
-    double tables =
-        (double)c->vocab * c->embedding_width + (c->positions == POSITIONS_LEARNED) * (double)c->context * c->width;
+    double attention =
+        2.0 * (c->heads + c->kv_heads) * MAX(c->head_size, c->full_heads.size) + 3.0 * c->layer_input_width;
+    double mlp = (2.0 + c->gated) * (c->mlp_width + c->moe.shared_width + (double)c->moe.width * c->moe.experts);
+    double tables = c->vocab * (c->embedding_width + (double)c->layers * c->layer_input_width) +
+                    (c->positions == POSITIONS_LEARNED) * (double)c->context * c->width;
     double own = tables + (double)c->layers * c->width * (attention + mlp);
     const Config *tower = c->vision;
     if (!tower) return own;
@@ -38,7 +48,9 @@ static void complete(Config *c, Json json) {
     if (!c->head_name) c->head_name = "lm_head";
     if (!c->embedding_width) c->embedding_width = c->width;
     count_kinds(c);
-    if (!failed(json.err)) check_heads(c, json);
+    for (LayerKind kind = 0; kind < LAYER_CROSS && !failed(json.err); kind++) check_heads(c, json, kind);
+    if (c->moe.chosen > c->moe.experts)
+        json_fail(json, "a token cannot go to %d of %d experts", c->moe.chosen, c->moe.experts);
 }
 
 bool config_read(Config *config, json_object *object, const char *path, Error *err) {

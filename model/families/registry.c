@@ -2,20 +2,38 @@
 #include "model/families/family.h"
 
 /* clang-format off */
-#define FAMILIES(X) \
-    X(gpt2)         \
-    X(opt)          \
-    X(llama)        \
-    X(mistral)      \
-    X(qwen2)        \
-    X(qwen3)        \
-    X(gemma)        \
-    X(bloom)        \
-    X(gpt_oss)      \
-    X(idefics3)     \
-    X(smolvlm)      \
-    X(paligemma)    \
-    X(mllama)       \
+#define FAMILIES(X)        \
+    X(gpt2)                \
+    X(opt)                 \
+    X(llama)               \
+    X(mistral)             \
+    X(ministral3)          \
+    X(mixtral)             \
+    X(qwen2)               \
+    X(qwen3)               \
+    X(qwen2_moe)           \
+    X(qwen3_moe)           \
+    X(gemma)               \
+    X(gemma2)              \
+    X(gemma3_text)         \
+    X(gemma4_text)         \
+    X(gemma4_unified_text) \
+    X(phi3)                \
+    X(smollm3)             \
+    X(olmo2)               \
+    X(olmo3)               \
+    X(granite)             \
+    X(gpt_neox)            \
+    X(bloom)               \
+    X(gpt_oss)             \
+    X(gemma3)              \
+    X(gemma4)              \
+    X(gemma4_unified)      \
+    X(mistral3)            \
+    X(idefics3)            \
+    X(smolvlm)             \
+    X(paligemma)           \
+    X(mllama)              \
     X(nanovlm)
 /* clang-format on */
 

@@ -38,18 +38,48 @@ static void transpose(char *to, const char *from, int64_t rows, int64_t cols, si
                  cols, round_up(grain_of_rows(rows), BLOCK));
 }
 
+/* Which of the file's rows one of ours is. */
+static int64_t stored_row(Layout layout, int64_t row, int64_t rows) {
+    int64_t size = layout.rotary.size, pairs = layout.rotary.pairs;
+    if (row < layout.rotary.heads * size) {
+        int64_t channel = row % size, half = size / 2;
+        if (channel >= pairs && channel < half + pairs) row += channel < half ? pairs : pairs - half;
+    }
+    if (!layout.heads) return row;
+    int64_t D = rows / 3 / layout.heads, head = row / D;
+    return (head % layout.heads * 3 + head / layout.heads) * D + row % D;
+}
+
+/* Each of its matrices by itself. */
+static void transpose_stack(char *to, const char *from, size_t size, Tensor ours, int64_t matrices, bool outward) {
+    int64_t rows = ours.rows / matrices;
+    for (size_t bytes = rows * ours.cols * size, at = 0; at < matrices * bytes; at += bytes)
+        transpose(to + at, from + at, outward ? rows : ours.cols, outward ? ours.cols : rows, size);
+}
+
+/* The stack's index moves between first and last, after any transposing on the way out and before it on the way in. */
+static void restack(char *to, const char *from, size_t size, Tensor ours, Layout layout, bool outward) {
+    int64_t E = layout.stacked, each = ours.rows / E * ours.cols;
+    SCOPED char *between = layout.transposed ? NEW(char, E *each *size) : NULL;
+    if (between && outward) transpose_stack(between, from, size, ours, E, true);
+    transpose(between && !outward ? between : to, between && outward ? between : from, outward ? E : each,
+              outward ? each : E, size);
+    if (between && !outward) transpose_stack(to, between, size, ours, E, false);
+}
+
 /* The numbers of a tensor shaped as `ours`, from the file's layout into ours or, `outward`, the other way. */
 static const void *rearranged(Transfer *transfer, const char *from, DType type, Tensor ours, Layout layout,
                               bool outward) {
-    if (!layout.transposed && !layout.heads && !layout.taps) return from;
-    size_t size = dtype_size(type), bytes = ours.rows * ours.cols * size;
+    if (layout_is_ours(layout)) return from;
+    size_t size = dtype_size(type), row_bytes = ours.cols * size, bytes = ours.rows * row_bytes;
     char *to = buffer(&transfer->rearranged, bytes);
-    int64_t matrices = MAX(layout.stacked, 1), rows = ours.rows / matrices;
-    for (size_t at = 0; layout.transposed && at < bytes; at += bytes / matrices)
-        transpose(to + at, from + at, outward ? rows : ours.cols, outward ? ours.cols : rows, size);
-    for (size_t i = 0, heads = layout.heads; i < 3 * heads; i++) {
-        size_t head = bytes / (3 * heads), stored = i * head, own = (i % 3 * heads + i / 3) * head;
-        memcpy(to + (outward ? stored : own), from + (outward ? own : stored), head);
+    if (layout.stack_last)
+        restack(to, from, size, ours, layout, outward);
+    else if (layout.transposed)
+        transpose_stack(to, from, size, ours, MAX(layout.stacked, 1), outward);
+    for (int64_t row = 0; (layout.heads || layout.rotary.heads) && row < ours.rows; row++) {
+        size_t stored = stored_row(layout, row, ours.rows) * row_bytes, own = row * row_bytes;
+        memcpy(to + (outward ? stored : own), from + (outward ? own : stored), row_bytes);
     }
     for (size_t at = 0, C = ours.cols / (layout.taps + 1); layout.taps && at < bytes; at += ours.cols * size) {
         memcpy(to + at, from + at, C * size);

@@ -8,9 +8,19 @@
 typedef struct {
     bool transposed;
     int32_t stacked; /* unless 0, it is this many matrices, each transposed by itself */
+    bool stack_last; /* the stacked matrices' index is the file's last, and not its first */
     int32_t heads;   /* unless 0, its rows run [head][q, k, v][D], where ours run [q, k, v][head][D] */
     int32_t taps;    /* unless 0, its columns past the first 1 / (taps + 1) run [C][tap], where ours run [tap][C] */
+    /* Partial rotary. A file's heads start with the channels that turn, where ours pair i with i + size / 2 as if all
+     * did. Queries and keys are ordered alike, so their products are the same, and RoPE needs no kernels of its own. */
+    struct {
+        int32_t heads, size, pairs; /* the first so many heads; 0 for none */
+    } rotary;
 } Layout;
+
+static inline bool layout_is_ours(Layout l) {
+    return !l.transposed && !l.stack_last && !l.heads && !l.taps && !l.rotary.heads;
+}
 
 /* Host buffers that calls share. Starts zeroed.
  *

@@ -69,8 +69,8 @@ typedef struct {
 /* What each plain frequency is divided by. */
 static void write_rope_factors(const Config *c, FILE *file) {
     float plain[MAX_HEAD_SIZE / 2], factors[MAX_HEAD_SIZE / 2];
-    rope_frequencies(plain, (Rope){.theta = c->rope[LAYER_FULL].theta}, c->head_size);
-    rope_frequencies(factors, c->rope[LAYER_FULL], c->head_size);
+    rope_frequencies(plain, (Rope){.theta = c->rope[LAYER_FULL].theta}, c->head_size, 0);
+    rope_frequencies(factors, c->rope[LAYER_FULL], c->head_size, 0);
     for (int i = 0; i < c->head_size / 2; i++) factors[i] = plain[i] / factors[i];
     fwrite(factors, sizeof(float), c->head_size / 2, file);
     gguf_align(file);

@@ -14,7 +14,8 @@ static const char *unsupported_setting(const Model *model) {
     if (c->out_bias && !architecture->has_biases) return "attention_bias";
     if (architecture->heads_fill_width && c->heads * c->head_size != c->width) return "head_dim";
     if (architecture->is_always_tied && gguf_has_head(model)) return "untied head";
-    if (rope.kind == ROPE_LLAMA3 && !architecture->has_rope_factors) return "kind of RoPE scaling";
+    if (rope.kind > ROPE_YARN || (rope.kind == ROPE_LLAMA3 && !architecture->has_rope_factors))
+        return "kind of RoPE scaling";
     if (rope.kind == ROPE_YARN && (rope.fast != YARN_FAST || rope.slow != YARN_SLOW || !rope.truncates))
         return "beta_fast, beta_slow or truncate";
     return NULL;

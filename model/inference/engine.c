@@ -16,13 +16,13 @@ static int64_t wanted_pages(const Engine *e) {
 
 static size_t page_bytes(const Engine *e) {
     const Config *c = e->model->config;
-    return (size_t)layers_in_page(c) * TILE * 2 * c->kv_heads * c->head_size * dtype_size(model_cache_type(e->model));
+    return (size_t)layers_in_page(c) * TILE * config_cache_width(c) * dtype_size(model_cache_type(e->model));
 }
 
 static uint32_t *place_cache(Engine *e, int64_t pages) {
     const Config *c = e->model->config;
     e->tape.cache = tensor_at(arena_take(&e->cache_memory, pages * page_bytes(e)), model_cache_type(e->model),
-                              pages * layers_in_page(c) * TILE, 2 * (int64_t)c->kv_heads * c->head_size);
+                              pages * layers_in_page(c) * TILE, config_cache_width(c));
     return arena_take(&e->cache_memory, set_words(e) * sizeof(uint32_t));
 }
 

@@ -22,6 +22,7 @@ void page_hashes_extend(PageHashes *hashes, const int32_t *tokens, const int32_t
     for (size_t page = hashes->pages.count; page < (size_t)count; page++) {
         Digest *digest = digest_sha256();
         if (page) digest_add(digest, &hashes->pages.at[page - 1], sizeof(Hex));
+        if (!page) digest_add(digest, &hashes->stretch, sizeof hashes->stretch);
         digest_add(digest, tokens + page * TILE, TILE * sizeof *tokens);
         digest_add(digest, positions + page * TILE, TILE * sizeof *positions);
         for (size_t i = 0; i < hashes->extra_keys.count; i++) {

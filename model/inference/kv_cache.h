@@ -15,6 +15,7 @@ typedef struct {
 /* Those of one sequence's first pages. Each is a SHA-256, so equal hashes mean equal text. */
 typedef struct {
     Array(ExtraKey) extra_keys; /* in the order of their slots, and all there before the first hash is made */
+    int32_t stretch;            /* the rope_stretch of its keys */
     Array(Hex) pages;
 } PageHashes;
 

@@ -54,6 +54,7 @@ static void gather_sequence(Engine *e, Sequence *s, int32_t pass) {
                        .targets = w->targets.at,
                        .count = count,
                        .cached = first,
+                       .rope_length = s->hashes.stretch,
                        .pages = {s->tables[LAYER_FULL].pages.at, s->tables[LAYER_WINDOW].pages.at, s->cross_pages.at},
                        .images = s->images,
                        .pixels = s->pixels,

@@ -67,6 +67,30 @@ static void reuse_cached_prefix(Scheduler *scheduler, Sequence *s) {
                     first_page_in_view(scheduler, kind, s->cached), shared);
 }
 
+/* ---- RoPE that follows a sequence's length. Under dynamic scaling, as in transformers, a prompt's keys are made for
+ * its length and each later one for its own. LongRoPE's two kinds of key do not mix, so a sequence that outgrows the
+ * original context is computed again. ---- */
+
+static int32_t stretch_of(const Scheduler *scheduler, const Sequence *s) {
+    Rope rope = scheduler->config->rope[LAYER_FULL];
+    size_t count = rope.kind == ROPE_LONG ? s->positions.count : (size_t)s->prompt_count;
+    return rope_stretch(rope, s->positions.at[count - 1] + 1);
+}
+
+static void restretch(Scheduler *scheduler, Sequence *s) {
+    if (s->hashes.stretch == stretch_of(scheduler, s)) return;
+    release_pages(scheduler, s);
+    s->hashes.stretch = stretch_of(scheduler, s);
+    s->hashes.pages.count = 0;
+}
+
+/* How many tokens after its last one can be computed with the keys that it has. */
+static int32_t tokens_before_restretch(const Scheduler *scheduler, const Sequence *s) {
+    Rope rope = scheduler->config->rope[LAYER_FULL];
+    if (rope.kind != ROPE_LONG || s->hashes.stretch) return INT32_MAX - 1;
+    return (int32_t)rope.original_context - 1 - s->positions.at[s->positions.count - 1];
+}
+
 /* ---- Forking: the samples or choices of one prompt take its keys from each other, and not only its whole pages. ----
  */
 
@@ -77,6 +101,7 @@ static int32_t forked_tokens(const Sequence *s) { return (int32_t)s->stem->count
 static const Sequence *fork_source(const Scheduler *scheduler, size_t place) {
     const Sequence *s = scheduler->queue.at[place], *source = place ? scheduler->queue.at[place - 1] : NULL;
     if (!source || !s->stem || source->stem != s->stem || source->finish == FINISH_FAILED) return NULL;
+    if (source->hashes.stretch != s->hashes.stretch) return NULL;
     if (!forked_tokens(s) || s->logprobs.count || s->scores.count || s->score_from <= forked_tokens(s)) return NULL;
     EACH_KIND (kind, scheduler->config)
         if (source->tables[kind].dropped > first_page_in_view(scheduler, kind, forked_tokens(s))) return NULL;
@@ -204,6 +229,7 @@ void scheduler_schedule(Scheduler *scheduler) {
     size_t most = MIN(scheduler->queue.count, (size_t)scheduler->limits.max_batch);
     for (size_t place = 0; place < most; place++) {
         Sequence *s = scheduler->queue.at[place];
+        restretch(scheduler, s);
         if (place == scheduler->running && (!budget.tokens || !admit(scheduler, place))) return;
         if (s->awaits_fork) try_fork(scheduler, place);
         if (s->awaits_fork) continue;
@@ -211,7 +237,7 @@ void scheduler_schedule(Scheduler *scheduler) {
                         (!config_has_kind(scheduler->config, LAYER_CROSS) || s->encoded == sequence_image_count(s));
         if (decoding) {
             s->rows = 1;
-            s->drafts = sequence_draft(s, scheduler->limits.speculate);
+            s->drafts = sequence_draft(s, MIN(scheduler->limits.speculate, tokens_before_restretch(scheduler, s)));
         } else {
             choose_prefill(scheduler, s, &budget);
         }
@@ -236,6 +262,8 @@ int32_t scheduler_add_passes(Scheduler *scheduler, int32_t most) {
         most = sequence_is_stepwise(running[i])
                    ? 1
                    : MIN(most, running[i]->new_limit - (int32_t)running[i]->logprobs.count);
+    for (size_t i = 0; i < scheduler->running; i++)
+        most = MIN(most, 1 + tokens_before_restretch(scheduler, running[i]));
     for (size_t i = 0; i < scheduler->running; i++)
         while (!extend(scheduler, running[i], running[i]->cached + most)) most--;
     return most;

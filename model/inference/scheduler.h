@@ -35,7 +35,8 @@ void scheduler_update(Scheduler *scheduler);
 /* The pages for the keys of so many canvases. Cross-attention layers are few, so a page holds several tiles of keys. */
 int64_t scheduler_cross_pages(const Config *config, int64_t canvases);
 static inline int32_t layers_in_page(const Config *c) {
-    return MAX(MAX(c->layers_of_kind[LAYER_FULL], c->layers_of_kind[LAYER_WINDOW]), c->layers_of_kind[LAYER_CROSS]);
+    return MAX(MAX(config_cached_layers(c, LAYER_FULL), config_cached_layers(c, LAYER_WINDOW)),
+               c->layers_of_kind[LAYER_CROSS]);
 }
 /* The most pages of one kind that a sequence holds on its way to this many tokens. */
 int64_t scheduler_pages_for(const SchedulerLimits *limits, int64_t tokens);

@@ -27,7 +27,7 @@ Var *activate(Tape *t, Var *x) {
         t->fusion.op.activates = true;
         return fusion_launch(t, x);
     }
-    Var *y = tape_var(t, tape_tensor(t, compute_type(t), t->model->config->mlp_width));
+    Var *y = tape_var(t, tape_tensor(t, compute_type(t), x->value.cols / (t->model->config->gated ? 2 : 1)));
     y->scale = tape_scale(t);
     RUN(t->backend, activation, y->value, x->value, t->model->config->activation, amax_in(y->scale));
     tape_record(

@@ -1,6 +1,8 @@
 #include "model/gradients.h"
 #include "model/layers/layers.h"
 
+#include <math.h>
+
 /* The most exact copy that is whole on this rank. */
 static Tensor table_of(const Weight *table) { return table->master.data ? table->master : table->parts[0]; }
 
@@ -15,16 +17,24 @@ static void look_up_backward(Tape *t, const Node *n) {
     tape_release(t, dy);
 }
 
-Var *embed_tokens(Tape *t) {
-    const Module *module = &t->model->embedding;
+static Var *embed_with(Tape *t, const Module *module, float scale) {
     const int32_t *learns = t->inputs.embedding_rows;
-    float scale = t->model->config->embedding_scale;
     Tensor table = table_of(module->weight), x = tape_tensor(t, F32, table.cols);
     RUN(t->backend, copy_rows,
         &(CopyRows){.to = x, .from = table, .from_rows = t->inputs.tokens, .count = x.rows, .scale = scale});
     Var *y = tape_var(t, x);
     tape_record(t, (Node){.backward = look_up_backward, .out = {y}, .module = module, .rows = learns, .scale = scale});
     return y;
+}
+
+Var *embed_tokens(Tape *t) { return embed_with(t, &t->model->embedding, t->model->config->embedding_scale); }
+
+Var *embed_layer_inputs(Tape *t, Var *x) {
+    const Model *m = t->model;
+    Var *projected = linear(t, cast(t, x, compute_type(t)), &m->layer_projection);
+    projected = grouped_norm(t, scaled(t, projected, 1 / sqrtf((float)m->config->width)), &m->layer_projection_norm);
+    Var *own = embed_with(t, &m->layer_embedding, sqrtf((float)m->config->layer_input_width));
+    return scaled(t, add(t, projected, own), (float)M_SQRT1_2);
 }
 
 Var *look_up(Tape *t, const Module *table, const int32_t *rows) {

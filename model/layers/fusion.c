@@ -12,14 +12,14 @@ static Var *defer(Tape *t, Var *x, const Module *module, FusedLinear op) {
     op.x = x->value;
     op.weight = module->weight->parts[0];
     op.bias = bias_of(module);
+    op.activation = t->model->config->activation;
     t->fusion = (Fusion){op, x, module};
     return tape_var(t, (Tensor){0});
 }
 
 Var *norm_linear(Tape *t, Residual *stream, const Module *norm, const Module *module) {
-    if (!norm->weight || !fuses(t, module)) return linear(t, residual_norm(t, stream, norm), module);
-    FusedLinear op = {.norm = norm_of(t, norm), .activation = t->model->config->activation};
-    return defer(t, tape_hold(residual_total(t, stream)), module, op);
+    if (!norm->weight || !fuses(t, module)) return linear_out(t, residual_norm(t, stream, norm), module);
+    return defer(t, tape_hold(residual_total(t, stream)), module, (FusedLinear){.norm = norm_of(t, norm)});
 }
 
 Var *linear_out(Tape *t, Var *x, const Module *module) {
@@ -29,7 +29,8 @@ Var *linear_out(Tape *t, Var *x, const Module *module) {
 Var *head_norm(Tape *t, Residual *stream) {
     const Model *m = t->model;
     bool only_samples = t->mode == TAPE_DECODE && !t->inputs.scored_count;
-    if (!only_samples || !m->final_norm.weight || m->head.token_rows || !fuses(t, &m->head))
+    bool takes_scale = !m->config->logit_scale || fusion_takes_scale(&m->head);
+    if (!only_samples || !takes_scale || !m->final_norm.weight || m->head.token_rows || !fuses(t, &m->head))
         return residual_final_norm(t, stream, &m->final_norm);
     return defer(t, residual_total(t, stream), &m->head, (FusedLinear){.norm = norm_of(t, &m->final_norm)});
 }
@@ -45,11 +46,12 @@ void fusion_launch_into(Tape *t, Tensor out) {
 Var *fusion_launch(Tape *t, Var *y) {
     if (!is_deferred(y)) return y;
     FusedLinear *op = &t->fusion.op;
-    if (!op->norm.weight.data && !op->adds) { /* a matmul with no neighbour */
+    if (!op->norm.weight.data && !op->adds && !op->scale && !op->activates && !op->cos_sin.data &&
+        !op->cache.data) { /* a matmul with no neighbour */
         tape_drop(t, y);
         return linear(t, t->fusion.input, t->fusion.module);
     }
-    int64_t cols = op->activates ? t->model->config->mlp_width : t->fusion.module->weight->rows;
+    int64_t cols = t->fusion.module->weight->rows / (op->activates && t->model->config->gated ? 2 : 1);
     if (!op->adds) y->value = tape_tensor(t, compute_type(t), cols);
     fusion_launch_into(t, op->adds ? op->out : y->value);
     return y;

@@ -6,6 +6,7 @@
  *     norm_linear + rope + kv_cache_write    linear_out + residual_add
  *     norm_linear + activate                 linear_out + residual_add
  * Under LoRA each of the four has one launch before it, for x A^T.
+ * A post-norm needs whole rows, so it takes a launch after its matmul, in which it also adds to the stream.
  * After the last block, the final norm joins the LM head: head_norm + lm_head_logits.
  * A layer that may be given a deferred Var, and cannot join, calls fusion_launch first. */
 #pragma once
@@ -13,6 +14,8 @@
 #include "model/tape.h"
 
 static inline bool is_deferred(const Var *y) { return !y->value.data; }
+/* An op's scale leaves out its bias and its adapter. */
+static inline bool fusion_takes_scale(const Module *module) { return !module->bias && !module->lora_a; }
 /* Runs the op that y waits for, if any, and gives the result in y's place. */
 Var *fusion_launch(Tape *t, Var *y);
 /* Runs the op that is waiting, into the caller's memory. Its deferred Var stays without a value. */

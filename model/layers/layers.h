@@ -10,6 +10,8 @@
 Var *embed_tokens(Tape *t);
 /* F32: the listed rows of a table, or zeros where the list has NONE. */
 Var *look_up(Tape *t, const Module *table, const int32_t *rows);
+/* Per-layer embeddings (N, layers * P): each token's row of their table, and a projection of its embedding x, F32. */
+Var *embed_layer_inputs(Tape *t, Var *x);
 /* Adds each position's embedding, if there is a table, and applies the embeddings' dropout. F32. */
 Var *embed_positions(Tape *t, Var *x);
 
@@ -23,6 +25,10 @@ typedef struct {
 
 /* stream += dropout(branch). */
 void residual_add(Tape *t, Residual *stream, Var *branch, Dropout dropout);
+/* stream += norm(branch), for a branch that is deferred. */
+void residual_add_normed(Tape *t, Residual *stream, Var *branch, const Module *norm);
+/* stream *= the module's one number, which never trains. */
+void residual_scale(Tape *t, Residual *stream, const Module *module);
 /* norm(stream), or the stream as it is if the module has no weight. The stream goes on. */
 Var *residual_norm(Tape *t, Residual *stream, const Module *norm);
 /* The same, but the stream ends. */
@@ -52,27 +58,45 @@ void linear_rows_backward(Tape *t, Tensor dx, Tensor dy, Tensor x, const Module 
 
 /* The config's activation, which halves the width if it is gated (SwiGLU, GeGLU). */
 Var *activate(Tape *t, Var *x);
-/* A block's mixture of experts (MoE), on its normalised stream. */
-Var *experts(Tape *t, Var *x, const Block *block);
 /* The same numbers in another type. */
 Var *cast(Tape *t, Var *x, DType type);
+/* factor * x, where a factor of 0 is none. */
+Var *scaled(Tape *t, Var *x, float factor);
+/* [x | `count` columns of y from `first` on]. */
+Var *append_columns(Tape *t, Var *x, Var *y, int64_t first, int64_t count);
 
-/* ---- Attention. These take (N, (H + 2 KV) D) = [q | k | v], or in a cross layer q and [k | v] apart. ---- */
+/* ---- Mixture of experts (MoE) ---- */
+
+/* A block's routed experts, which the router's logits (N, E) choose. */
+Var *experts(Tape *t, Var *x, Var *logits, int layer);
+/* sigmoid(gate) * x, for gate (N, 1). */
+Var *sigmoid_gate(Tape *t, Var *x, Var *gate);
+/* Between a training pass's forward and its backward: adds the load-balancing loss, if the model has one, to
+ * step->loss_sum, and has the routers follow its gradient too. Each sequence has its own, which counts once for each of
+ * its targets, so that packing changes nothing. */
+void balancing_loss(Tape *t, StepState *step);
+
+/* ---- Attention. These take (N, (H + 2 KV) D) = [q | k | v], or in some layers q and [k | v] apart. ---- */
 
 Var *qk_norm(Tape *t, Var *qkv, int layer);
+/* The same norm of each run of columns that is as wide as the module's weight. */
+Var *grouped_norm(Tape *t, Var *x, const Module *module);
 /* Fills the tape's cos_sin, once a pass and before its embeddings: see FusedLinear. */
 void rope_prepare(Tape *t);
 Var *rope(Tape *t, Var *qkv, int layer);
+/* Multiplies each query by its row of the tape's query_scales. */
+Var *scale_queries(Tape *t, Var *qkv);
 /* It only borrows qkv. */
 void kv_cache_write(Tape *t, Var *qkv, int layer);
-/* (N, H D). Keys and values come from the KV cache if there is one, else from the optional `kv`, else from qkv. */
+/* (N, H D). Keys and values come from the KV cache if there is one, else from the last columns of the optional `kv`,
+ * else from qkv. */
 Var *attention(Tape *t, Var *qkv, Var *kv, int layer);
 
 /* ---- For images. A list has an entry a row, or NONE. ---- */
 
 /* The listed rows of x, or zeros. None may be listed twice. */
 Var *select_rows(Tape *t, Var *x, const int32_t *rows);
-/* Both are F32. */
+/* In x's type. */
 Var *add(Tape *t, Var *x, Var *y);
 /* x times tanh of the module's one number, or 1 minus that; zero in the rows that the optional list leaves out. */
 Var *tanh_gate(Tape *t, Var *x, const Module *module, bool complement, const int32_t *rows);

@@ -30,6 +30,7 @@ static Tensor logits_of_rows(Tape *t, DType type, Var *x, const int32_t *rows, i
         adapted_head(t, logits, rows ? picked : tensor_rows(x->value, 0, count), rows);
         tape_release(t, picked);
     }
+    if (t->model->config->logit_cap) RUN(t->backend, soft_cap, logits, logits, t->model->config->logit_cap);
     temper(t, logits);
     return real_vocabulary(t, logits);
 }
@@ -69,26 +70,29 @@ static void score_logits(Tape *t, const HeadLoss *loss, Tensor logits, int64_t f
 /* The scored rows, gathered, and their gradient, which may overwrite earlier chunks. */
 typedef struct {
     Tensor x, dx;
-    Tensor logits; /* of one chunk */
+    Tensor logits, uncapped; /* of one chunk. They are the same memory unless a soft cap's gradient needs the second */
     Fp8Head fp8;
 } Gathered;
 
 static void score_chunks(Tape *t, const HeadLoss *loss, Gathered *all, bool has_logits) {
+    float cap = t->model->config->logit_cap;
     for (int64_t first = 0; first < all->x.rows; first += all->logits.rows) {
         int64_t count = MIN(all->logits.rows, all->x.rows - first);
         const int32_t *rows = t->inputs.scored_rows + first;
-        Tensor logits = tensor_rows(all->logits, 0, count);
+        Tensor logits = tensor_rows(all->logits, 0, count), uncapped = tensor_rows(all->uncapped, 0, count);
         Tensor x = tensor_rows(all->x, first, count), dx = tensor_rows(all->dx, first, count);
         if (!has_logits) {
             if (all->fp8.weight.scale)
-                fp8_head_forward(t, &all->fp8, logits, x);
+                fp8_head_forward(t, &all->fp8, uncapped, x);
             else
-                adapted_head(t, logits, x, rows);
+                adapted_head(t, uncapped, x, rows);
+            if (cap) RUN(t->backend, soft_cap, logits, uncapped, cap);
             temper(t, logits);
         }
         score_logits(t, loss, real_vocabulary(t, logits), first);
         if (!loss->gradient_scale) continue;
         temper(t, logits);
+        if (cap) RUN(t->backend, soft_cap_backward, logits, uncapped, cap);
         if (all->fp8.weight.scale)
             fp8_head_backward(t, &all->fp8, dx, logits, loss->gradient_scale);
         else
@@ -100,6 +104,8 @@ static void score_chunks(Tape *t, const HeadLoss *loss, Gathered *all, bool has_
  * second too. */
 static void score_gathered(Tape *t, const HeadLoss *loss, Tensor dx, Tensor x) {
     Gathered all = {.x = x, .dx = dx, .logits = chunk_logits(t, tape_has_cache(t) ? F32 : compute_type(t))};
+    bool keeps_both = t->model->config->logit_cap && loss->gradient_scale;
+    all.uncapped = keeps_both ? chunk_logits(t, all.logits.type) : all.logits;
     all.fp8 = fp8_head_begin(t);
     REQUIRE(!all.fp8.weight.scale || (!loss->weights && !loss->teacher)); /* those gradients have no bound */
     if (loss->weigh) {
@@ -108,6 +114,7 @@ static void score_gathered(Tape *t, const HeadLoss *loss, Tensor dx, Tensor x) {
     }
     score_chunks(t, loss, &all, loss->weigh && x.rows <= all.logits.rows);
     fp8_head_end(t, &all.fp8);
+    if (keeps_both) tape_release(t, all.uncapped);
     tape_release(t, all.logits);
 }
 

@@ -65,7 +65,7 @@ static Var *add_norm(Tape *t, Residual *stream, const Module *norm, bool is_stre
 }
 
 void residual_add(Tape *t, Residual *stream, Var *branch, Dropout dropout) {
-    REQUIRE(!stream->branch);
+    residual_total(t, stream); /* parallel branches have no norm between them */
     if (is_deferred(branch)) {
         t->fusion.op.adds = true;
         t->fusion.op.out = stream->sum->value;
@@ -74,6 +74,14 @@ void residual_add(Tape *t, Residual *stream, Var *branch, Dropout dropout) {
     }
     stream->branch = branch;
     stream->dropout = dropout;
+}
+
+void residual_add_normed(Tape *t, Residual *stream, Var *branch, const Module *norm) {
+    Tensor sum = residual_total(t, stream)->value, wide = tape_tensor(t, F32, sum.cols);
+    fusion_launch_into(t, wide);
+    RUN(t->backend, add_norm, &(AddNorm){.y = sum, .x = wide, .norm = norm_of(t, norm), .adds = true});
+    tape_release(t, wide);
+    tape_drop(t, branch);
 }
 
 Var *residual_total(Tape *t, Residual *stream) {

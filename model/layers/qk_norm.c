@@ -1,32 +1,44 @@
 #include "model/layers/layers.h"
 
+/* A node with a module normalises all its columns with that. A layer that borrows its keys has only queries. */
+static const Module *query_module(const Tape *t, const Node *n) {
+    return n->module ? n->module : &t->model->blocks[n->layer].query_norm;
+}
+static const Weight *key_weight(const Tape *t, const Node *n) {
+    return n->module ? NULL : t->model->blocks[n->layer].key_norm.weight;
+}
+
 static QkNorm describe(const Tape *t, const Node *n) {
     const Config *c = t->model->config;
-    const Block *b = &t->model->blocks[n->layer];
-    bool crosses = config_kind(c, n->layer) == LAYER_CROSS, has_keys = !crosses || t->scope == SCOPE_IMAGES;
-    return (QkNorm){.x = n->in[0]->value,
-                    .q_weight = b->query_norm.weight->parts[0],
-                    .k_weight = b->key_norm.weight->parts[0],
-                    .query_heads = t->scope == SCOPE_TEXT ? c->heads : 0,
-                    .key_heads = has_keys ? c->kv_heads : 0,
-                    .eps = c->norm_eps};
+    QkNorm op = {.x = n->in[0]->value,
+                 .q_weight = query_module(t, n)->weight->parts[0],
+                 .eps = c->norm_eps,
+                 .offset = c->norm_offset};
+    op.k_weight = key_weight(t, n) ? key_weight(t, n)->parts[0] : op.q_weight;
+    LayerKind kind = config_kind(c, n->layer);
+    int64_t queries = n->module ? op.x.cols : t->scope == SCOPE_TEXT ? config_query_width(c, kind) : 0;
+    op.query_heads = (int)(queries / op.q_weight.cols);
+    op.key_heads = queries < op.x.cols ? (int)(config_key_width(c, kind) / op.k_weight.cols) : 0;
+    op.value_heads = c->value_norm ? op.key_heads : 0;
+    return op;
 }
 
 static void qk_norm_backward(Tape *t, const Node *n) {
-    const Block *b = &t->model->blocks[n->layer];
     QkNorm op = describe(t, n);
     Tensor gradient = tape_take_gradient(n->out[0]);
-    RUN(t->backend, qk_norm_backward, gradient, gradient_of(b->query_norm.weight), gradient_of(b->key_norm.weight),
+    RUN(t->backend, qk_norm_backward, gradient, gradient_of(query_module(t, n)->weight), gradient_of(key_weight(t, n)),
         &op);
     tape_give_gradient(t, n->in[0], gradient);
 }
 
-Var *qk_norm(Tape *t, Var *qkv, int layer) {
-    qkv = fusion_launch(t, qkv);
-    Var *y = t->recording ? tape_var(t, tape_tensor(t, qkv->value.type, qkv->value.cols)) : tape_in_place(t, qkv);
-    Node node = {.backward = qk_norm_backward, .in = {qkv}, .out = {y}, .saved = {qkv}, .layer = layer};
+static Var *normalise_heads(Tape *t, Var *x, const Module *module, int layer) {
+    Var *y = t->recording ? tape_var(t, tape_tensor(t, x->value.type, x->value.cols)) : tape_in_place(t, x);
+    Node node = {.backward = qk_norm_backward, .in = {x}, .out = {y}, .saved = {x}, .module = module, .layer = layer};
     QkNorm op = describe(t, &node);
     RUN(t->backend, qk_norm, y->value, &op);
     tape_record(t, node);
     return y;
 }
+
+Var *qk_norm(Tape *t, Var *qkv, int layer) { return normalise_heads(t, fusion_launch(t, qkv), NULL, layer); }
+Var *grouped_norm(Tape *t, Var *x, const Module *module) { return normalise_heads(t, x, module, 0); }

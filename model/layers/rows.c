@@ -50,6 +50,23 @@ static Var *into_columns(Tape *t, Var *wide, Var *part, int first, bool adds) {
 Var *add(Tape *t, Var *x, Var *y) { return into_columns(t, x, y, 0, true); }
 Var *set_columns(Tape *t, Var *wide, Var *part, int first) { return into_columns(t, wide, part, first, false); }
 
+static void append_backward(Tape *t, const Node *n) {
+    Var *x = n->in[0];
+    Tensor dy = tape_take_gradient(n->out[0]), dx = tape_tensor(t, dy.type, x->value.cols);
+    gather_rows(t, dx, tensor_cols(dy, 0, dx.cols), NULL);
+    tape_give_gradient(t, x, dx);
+    tape_add_gradient_columns(t, n->in[1], n->first_column, tensor_cols(dy, dx.cols, dy.cols - dx.cols));
+    tape_release(t, dy);
+}
+
+Var *append_columns(Tape *t, Var *x, Var *y, int64_t first, int64_t count) {
+    Var *both = tape_var(t, tape_tensor(t, x->value.type, x->value.cols + count));
+    gather_rows(t, tensor_cols(both->value, 0, x->value.cols), x->value, NULL);
+    gather_rows(t, tensor_cols(both->value, x->value.cols, count), tensor_cols(y->value, first, count), NULL);
+    tape_record(t, (Node){.backward = append_backward, .in = {x, y}, .out = {both}, .first_column = (int)first});
+    return both;
+}
+
 /* The batch has already told the embedding to learn nothing from the image tokens. */
 static void place_images_backward(Tape *t, const Node *n) {
     Tensor dy = tape_take_gradient(n->out[0]);

@@ -4,6 +4,7 @@ void loss_cross_entropy(Tape *t, Var *hidden, StepState *step) {
     Tensor losses = tape_tensor(t, F32, 1);
     if (t->mode == TAPE_TRAIN) {
         lm_head_loss(t, hidden, (HeadLoss){.losses = losses.data, .gradient_scale = &step->gradient_scale});
+        balancing_loss(t, step);
     } else {
         Tensor hits = tape_tensor(t, F32, 1);
         lm_head_loss(t, hidden, (HeadLoss){.losses = losses.data, .hits = hits.data});

@@ -52,7 +52,7 @@ static uint64_t begin_micro_batch(Trainer *trainer, int32_t i, TapeMode mode) {
     t->scale_guesses = trainer->optimizer.scale_guesses;
     t->hook = zero_block_hook(active_zero(trainer));
     const Batch *batch = &trainer->batches.all.at[i];
-    bool fits_graph = !t->hook.call && !t->model->vision && !t->model->config->experts;
+    bool fits_graph = !t->hook.call && !t->model->vision && !t->model->config->moe.experts;
     bool padded =
         fits_graph && mode == TAPE_TRAIN && backend_has_graphs(t->backend) && pad_for_graph(&trainer->padded, batch, t);
     tape_begin(t, padded ? &trainer->padded : batch, mode);

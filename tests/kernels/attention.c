@@ -32,6 +32,13 @@ static const Case cases[] = {
     {"all extras", 2, 1, 64, {{.rows = 7}, {.rows = 135}}, WINDOW, 130, 1, 0.1f, true, true, .framed = true},
     {"all extras", 2, 1, 128, {{.rows = 7}, {.rows = 70}}, WINDOW, 40, 1, 0.1f, true, true, .framed = true},
     {"all extras", 2, 1, 256, {{.rows = 7}, {.rows = 70}}, WINDOW, 40, 1, 0.1f, true, true, .framed = true},
+    {"all extras", 2, 1, 512, {{.rows = 7}, {.rows = 70}}, WINDOW, 40, 1, 0.1f, true, true, .framed = true},
+    {"wide groups", 4, 2, 320, {{.rows = 1}, {.rows = 18}}, .sight = SCATTERED},
+    {"soft cap", 2, 1, 64, {{.rows = 70}}, .sight = CAUSAL, .cap = 1.5f},
+    {"soft cap, dropout and sinks", 2, 1, 128, {{.rows = 70}}, WINDOW, 40, .dropout = 0.1f, .sinks = true, .cap = 2},
+    {"Gemma 2's soft cap", 1, 1, 256, {{.rows = 40}}, .sharpness = 20, .cap = 50},
+    {"soft cap", 1, 1, 512, {{.rows = 20}}, .sight = CAUSAL, .cap = 1.5f},
+    {"long", 8, 1, 512, {{.rows = 600}, {.rows = 33}}, .large = true},
     {"long", 12, 4, 64, {{.rows = 1024}, {.rows = 333}}, .large = true},
     {"long", 4, 2, 128, {{.rows = 700}, {.rows = 1100}}, WINDOW, .reach = 600, .large = true},
 };
@@ -39,6 +46,7 @@ static const Case cases[] = {
 static const Case cases_with_empty_spans[] = {
     {"empty spans", 2, 1, 32, {{.rows = 140}, {.rows = 5}}, .sight = MOSTLY_EMPTY},
     {"empty spans, all extras", 2, 1, 80, {{.rows = 140}}, MOSTLY_EMPTY, 0, 1, 0.1f, true, true, .framed = true},
+    {"empty spans", 1, 1, 264, {{.rows = 70}}, .sight = MOSTLY_EMPTY},
     {"only empty spans", 2, 1, 32, {{.rows = 70}}, .sight = NO_KEYS},
 };
 
@@ -52,7 +60,7 @@ static void test_cases(const Target *t) {
 }
 
 static void test_head_sizes(const Target *t) {
-    for (int size = 8; size <= MAX_HEAD_SIZE; size += 8) {
+    for (int size = 8; size <= MAX_HEAD_SIZE; size = next_head_size(size)) {
         SCRATCH_SCOPE;
         Case c = {"every size", 2, 1, size, {{.rows = too_slow(t) ? 37 : 150}}, .sight = CAUSAL};
         Problem p = make_problem(&c, t->type);
@@ -159,6 +167,9 @@ static void test_reference(const Target *t) {
     check_differences(t, &c, &p, "dk", p.k, want.dk, p.rows * kv_width(&p));
     check_differences(t, &c, &p, "dv", p.v, want.dv, p.rows * kv_width(&p));
     check_differences(t, &c, &p, "dsinks", p.sinks, want.dsinks, p.heads);
+    p.slopes = NULL;
+    p.cap = 1.5f;
+    check_differences(t, &c, &p, "dq under a cap", p.q, solve(&p).dq, p.rows * width(&p));
 }
 
 int main(void) {

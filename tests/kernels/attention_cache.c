@@ -34,6 +34,9 @@ static const Case cases[] = {
     {"split keys", 4, 1, 64, {{1, .cached = 2100}, {1, .cached = 2}}, .sight = CAUSAL},
     {"split keys, all extras", 2, 1, 128, {{1, .cached = 1500}}, WINDOW, 1111, .alibi = true, .sinks = true},
     {"split keys, huge scores", 2, 1, 256, {{1, .cached = 700}}, .sharpness = 50},
+    {"wide, split keys", 8, 1, 512, {{1, .cached = 300}, {1, .cached = 2}}, .alibi = true, .sinks = true},
+    {"wide, mixed, pages given back", 2, 1, 512, {{1, .cached = 90}, {20, .cached = 150}}, WINDOW, 40, .framed = true},
+    {"soft cap", 4, 2, 128, {{1, .cached = 90}, {5, .cached = 60}}, .sight = CAUSAL, .cap = 1.5f},
     {"long", 32, 8, 128, {{1, .cached = 9000}, {100, .cached = 1000}, {1, .cached = 4095}}, .large = true},
 };
 
@@ -112,7 +115,7 @@ static void test_cases(const Target *t) {
 }
 
 static void test_head_sizes(const Target *t) {
-    for (int size = 8; size <= MAX_HEAD_SIZE; size += 8)
+    for (int size = 8; size <= MAX_HEAD_SIZE; size = next_head_size(size))
         check_case(t, &(Case){"every size", 4, 2, size, {{1, .cached = 300}}, .sight = CAUSAL});
 }
 

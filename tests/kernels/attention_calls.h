@@ -43,7 +43,7 @@ static inline Call run(const Target *t, const Problem *p, bool framed) {
     if (floats) g.scratch = device_unset(t, F32, 1, floats);
     int64_t before = wgmma_count();
     RUN(t->backend, attention_backward, &g, &a);
-    check_kernels(t, "backward", before, for_hopper(t, p->head_size) && p->rows && !t->backend->deterministic);
+    check_kernels(t, "backward", before, for_hopper(t, p->head_size, p->cap) && p->rows && !t->backend->deterministic);
     return (Call){a, g, joined};
 }
 

@@ -25,6 +25,7 @@ typedef struct {
     bool alibi, sinks;
     bool framed; /* tensors have strides, and NaN all around them */
     bool large;  /* too slow for the emulator */
+    float cap;
 } Case;
 
 /* ---- On the host ---- */
@@ -68,7 +69,7 @@ static inline void add_extras(Problem *p, const Case *c) {
 
 /* Scores deviate by about 1.2 times the sharpness. The scale is not the usual one, so that none can assume it. */
 static inline Problem make_problem(const Case *c, DType type) {
-    Problem p = {.heads = c->heads, .kv_heads = c->kv_heads, .head_size = c->head_size};
+    Problem p = {.heads = c->heads, .kv_heads = c->kv_heads, .head_size = c->head_size, .cap = c->cap};
     lay_out_sequences(&p, c);
     p.scale = 0.9f / sqrtf((float)c->head_size);
     p.q = host_random(type, (int64_t)p.rows * width(&p), 2 * MAX(c->sharpness, 1), 1);
@@ -103,13 +104,18 @@ static inline void *copy_if_any(const Target *t, const void *host, int count, si
     return host && count ? device_copy(t, host, count * size) : NULL;
 }
 
-static inline bool for_hopper(const Target *t, int head_size) { return hopper_serves(t->backend, t->type, head_size); }
+static inline bool for_hopper(const Target *t, int head_size, float cap) {
+    return !cap && hopper_serves(t->backend, t->type, head_size);
+}
+
+/* Every size that one warp takes, and then a few wide ones. */
+static inline int next_head_size(int size) { return size + (size <= 256 ? 8 : 120); }
 
 static inline bool is_emulated_hopper(const Target *t) { return t->emulated && t->backend->device.capability == 90; }
 
 /* The emulator has no time for large cases, nor for those that its small sm_90 would run just as its sm_80 does. */
 static inline bool skips(const Target *t, const Case *c) {
-    bool as_on_sm80 = t->abridged && is_emulated_hopper(t) && !for_hopper(t, c->head_size);
+    bool as_on_sm80 = t->abridged && is_emulated_hopper(t) && !for_hopper(t, c->head_size, c->cap);
     return skip_if(as_on_sm80, "the emulated sm_80 runs the same kernels") || (c->large && too_slow(t));
 }
 
@@ -123,6 +129,7 @@ static inline TilePlan device_plan(const Target *t, const Problem *p, const Segm
                                 .kv_heads = p->kv_heads,
                                 .head_size = p->head_size,
                                 .paged = paged,
+                                .portable = p->cap,
                                 .place = place_on_target,
                                 .context = (void *)t};
     Backend planner = backend_counting(t->backend);
@@ -137,6 +144,7 @@ static inline Attention begin_call(const Target *t, const Problem *p, bool frame
         .lse = device_unset(t, F32, p->heads, p->rows).data,
         .head_size = p->head_size,
         .scale = p->scale,
+        .cap = p->cap,
         .slopes = copy_if_any(t, p->slopes, p->heads, sizeof(float)),
         .sinks = copy_if_any(t, p->sinks, p->heads, sizeof(float)),
         .dropout = {p->dropout.rate, p->dropout.site, copy_if_any(t, p->dropout.row_keys, p->rows, sizeof(uint32_t))},
@@ -161,7 +169,7 @@ static inline void run_forward(const Target *t, const Attention *a) {
     int64_t before = wgmma_count(), singles = a->plan.single_count;
     RUN(t->backend, attention, a);
     check_kernels(t, "forward", before,
-                  for_hopper(t, a->head_size) && a->q.rows > singles && !(singles && a->dropout.rate > 0));
+                  for_hopper(t, a->head_size, a->cap) && a->q.rows > singles && !(singles && a->dropout.rate > 0));
 }
 
 /* In 16 bits, twice the unit roundoff: the weights are rounded once, and so is the result. */

@@ -12,7 +12,7 @@ typedef struct {
     Segment *segments;
     Span *spans;
     float *q, *k, *v, *dout, *slopes, *sinks;
-    float scale;
+    float scale, cap;
     Dropout dropout;
 } Problem;
 
@@ -51,7 +51,8 @@ static inline void add_scaled(double *to, double factor, const float *x, int cou
 static inline double score(Query x, int slot) {
     const Problem *p = x.problem;
     int distance = slot - (x.segment->slot + x.row - x.segment->row);
-    return p->scale * dot(p->q + query_at(x), p->k + key_at(x, slot), p->head_size) +
+    double product = p->scale * dot(p->q + query_at(x), p->k + key_at(x, slot), p->head_size);
+    return (p->cap ? p->cap * tanh(product / p->cap) : product) +
            (p->slopes ? (double)p->slopes[x.head] * distance : 0);
 }
 
@@ -88,6 +89,7 @@ static inline void solve_query(const Reference *r, double *weights, Query x) {
     *r->dsinks_squares += dsink * dsink;
     for (int j = span.lo; j < span.hi; j++) {
         double kept = dropout_factor(x, j), dscore = weights[j] * (kept * dot(dout, p->v + key_at(x, j), D) - delta);
+        if (p->cap) dscore *= 1 - pow(score(x, j) / p->cap, 2);
         add_scaled(r->dq + query_at(x), p->scale * dscore, p->k + key_at(x, j), D);
         add_scaled(r->dk + key_at(x, j), p->scale * dscore, p->q + query_at(x), D);
         add_scaled(r->dv + key_at(x, j), weights[j] * kept, dout, D);

@@ -154,7 +154,8 @@ static void check_combine(const Target *target, Crowd c, int64_t C, int64_t gap,
     }
     Tensor dx = gap ? gapped_tensor(target, x.type, of_visits, gap, NULL) : x;
     Tensor dlogits = gapped_tensor(target, x.type, (Shape){c.tokens, c.experts}, gap, NULL);
-    RUN(target->backend, combine_backward, dx, dlogits, dy, x, &m.t.device);
+    RUN(target->backend, combine_backward,
+        &(CombineBackward){.dx = dx, .dlogits = dlogits, .dy = dy, .x = x, .routing = m.t.device});
     double *want_dx = doubles(m.t.visits * C), *want_dlogits = doubles((int64_t)c.tokens * c.experts);
     mix_backward(want_dx, want_dlogits, &m);
     expect(target, dx, want_dx, "dx");

@@ -11,13 +11,14 @@ typedef struct {
     const char *name;
     bool normalises, norm_bias, bias, cos_sin, caches, gated, activates, adds, logits, adapted;
     NormKind norm;
-    float norm_offset;
+    float norm_offset, scale;
     Activation activation;
 } Parts;
 
 static const Parts all_parts[] = {
     {"the matmul alone"},
     {"added", .adds = true},
+    {"scaled, added", .scale = 0.25f, .adds = true},
     {"bias, added", .bias = true, .adds = true},
     {"RMS norm, turns, cache", .normalises = true, .norm = NORM_RMS, .cos_sin = true, .caches = true},
     {"layer norm, bias, cache", .normalises = true, .norm_bias = true, .bias = true, .caches = true},
@@ -92,6 +93,7 @@ static void add_low_rank(const Target *target, Case *c, int64_t rows, int32_t ou
 
 static void make_case(const Target *target, Case *c, Size s, Parts parts) {
     c->device = c->host = (FusedLinear){.compute = target->type,
+                                        .scale = parts.scale,
                                         .norm = {.kind = parts.norm, .eps = 1e9f, .offset = parts.norm_offset},
                                         .rotated = parts.cos_sin * 3 * s.head_size,
                                         .activates = parts.activates,
@@ -132,7 +134,13 @@ static void compose(Backend *cpu, const FusedLinear *op) {
         x = host_zeros(x.rows, x.cols);
         RUN(cpu, add_norm, &(AddNorm){.y = x, .x = op->x, .norm = op->norm});
     }
-    RUN(cpu, matmul, &(Matmul){.out = y, .a = x, .b = op->weight, .bias = op->bias, .transpose_b = true, .alpha = 1});
+    RUN(cpu, matmul,
+        &(Matmul){.out = y,
+                  .a = x,
+                  .b = op->weight,
+                  .bias = op->bias,
+                  .transpose_b = true,
+                  .alpha = op->scale ? op->scale : 1});
     compose_low_rank(cpu, y, &op->low_rank);
     if (op->cos_sin.data) RUN(cpu, rope, tensor_cols(y, 0, op->rotated), op->cos_sin, false);
     if (op->cache.data) {

@@ -6,7 +6,7 @@ static const float EPS = 0.01f; /* large, so that leaving it out shows */
 typedef struct {
     const char *name;
     NormKind kind;
-    bool no_y, branch, bias, in_place, add, frozen, wide_y;
+    bool no_y, branch, bias, in_place, add, frozen, wide_y, adds_to_y;
     float rate, offset;
 } Case;
 
@@ -18,6 +18,7 @@ static const Case cases[] = {
     {"RMSNorm in place, with a bias", NORM_RMS, .branch = true, .bias = true, .in_place = true, .rate = 0.4f},
     {"RMSNorm with an offset", NORM_RMS, .branch = true, .offset = 1},
     {"LayerNorm into F32", NORM_LAYER, .bias = true, .wide_y = true},
+    {"RMSNorm added to F32", NORM_RMS, .wide_y = true, .adds_to_y = true, .offset = 1},
     {"frozen RMSNorm", NORM_RMS, .branch = true, .frozen = true},
     {"the sum alone", .no_y = true, .branch = true, .add = true, .rate = 0.3f},
 };
@@ -26,8 +27,8 @@ typedef struct {
     Case c;
     Shape shape;
     TestDropout dropout;
-    double *x, *branch, *weight, *bias, *dy; /* inputs */
-    double *sum, *normalised, *rstd, *y;     /* what the forward pass makes */
+    double *x, *branch, *weight, *bias, *dy, *earlier_y; /* inputs */
+    double *sum, *normalised, *rstd, *y;                 /* what the forward pass makes */
 } Reference;
 
 static void forward_row(const Reference *r, int64_t row) {
@@ -42,6 +43,7 @@ static void forward_row(const Reference *r, int64_t row) {
     for (int64_t i = first; r->weight && i < first + C; i++) {
         r->normalised[i] = (r->sum[i] - mean) * r->rstd[row];
         r->y[i] = (r->c.offset + r->weight[i - first]) * r->normalised[i] + (r->bias ? r->bias[i - first] : 0);
+        if (r->earlier_y) r->y[i] += r->earlier_y[i];
     }
 }
 
@@ -85,6 +87,9 @@ static AddNorm run_forward(const Target *target, Reference *r, float centre) {
     if (!r->c.no_y) op.y = gapped_tensor(target, r->c.wide_y ? F32 : target->type, shape, 0, NULL);
     if (!r->c.no_y) op.norm.weight = random_tensor(target, F32, vector, 0, 3);
     if (r->c.bias) op.norm.bias = random_tensor(target, F32, vector, 0, 4);
+    op.adds = r->c.adds_to_y;
+    if (op.adds) op.y = random_tensor(target, F32, shape, 0, 9);
+    if (op.adds) r->earlier_y = values_of(target, op.y);
     r->x = values_of(target, op.x);
     r->branch = values_of(target, op.branch);
     r->weight = values_of(target, op.norm.weight);
@@ -120,7 +125,7 @@ static void check_backward(const Target *target, Reference *r, const AddNorm *f)
     Gradients want = {op.add ? values_of(target, op.dsum) : doubles(count), doubles(count),
                       values_of(target, op.dweight), values_of(target, op.dbias)};
     for (int64_t row = 0; row < r->shape.rows; row++) backward_row(want, r, row);
-    if (op.dy.data && !r->c.frozen) op.y = gapped_tensor(target, target->type, r->shape, 0, NULL);
+    if (op.dy.data && !r->c.frozen && !f->adds) op.y = gapped_tensor(target, target->type, r->shape, 0, NULL);
     if (op.dbranch.data && !r->c.in_place) op.dbranch_sum = random_tensor(target, F32, (Shape){1, r->shape.cols}, 0, 9);
     if (op.dbranch.data && op.dy.data) op.amax = unmeasured(target);
     double *sum = values_of(target, op.dbranch_sum);

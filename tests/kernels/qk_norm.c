@@ -7,6 +7,9 @@ typedef struct {
     int64_t rows, D;
     int query_heads, key_heads, copied_heads;
     int64_t gap;
+    int value_heads;
+    float offset;
+    int64_t query_size; /* 0 for D */
 } Case;
 
 typedef struct {
@@ -15,10 +18,17 @@ typedef struct {
     double *x, *weights[2], *dy, *y;
 } Reference;
 
-/* 0 for a query's head, 1 for a key's, and 2 for one that is copied. */
+static int64_t query_size(Case c) { return c.query_size ? c.query_size : c.D; }
+
+/* 0 for a query's head, 1 for a key's, 2 for a value's, and 3 for one that is copied. */
 static int kind_at(const Reference *r, int64_t at) {
-    int64_t head = at % r->shape.cols / r->c.D;
-    return (head >= r->c.query_heads) + (head >= r->c.query_heads + r->c.key_heads);
+    int64_t col = at % r->shape.cols - r->c.query_heads * query_size(r->c);
+    return (col >= 0) + (col >= r->c.key_heads * r->c.D) + (col >= (r->c.key_heads + r->c.value_heads) * r->c.D);
+}
+
+static int64_t size_at(const Reference *r, int64_t at) { return kind_at(r, at) ? r->c.D : query_size(r->c); }
+static double gain_of(const Reference *r, int64_t kind, int64_t i) {
+    return kind < 2 ? r->c.offset + r->weights[kind][i] : 1;
 }
 
 static double rstd_of(const double *x, int64_t D) {
@@ -30,10 +40,11 @@ static double rstd_of(const double *x, int64_t D) {
 static double loss(const void *context) {
     const Reference *r = context;
     double total = 0;
-    for (int64_t at = 0, D = r->c.D; at < r->shape.rows * r->shape.cols; at += D) {
+    for (int64_t at = 0, D; at < r->shape.rows * r->shape.cols; at += D) {
+        D = size_at(r, at);
         double rstd = rstd_of(r->x + at, D);
         for (int64_t i = 0, kind = kind_at(r, at); i < D; i++) {
-            r->y[at + i] = r->x[at + i] * (kind < 2 ? rstd * r->weights[kind][i] : 1);
+            r->y[at + i] = r->x[at + i] * (kind < 3 ? rstd * gain_of(r, kind, i) : 1);
             total += r->y[at + i] * r->dy[at + i];
         }
     }
@@ -42,26 +53,29 @@ static double loss(const void *context) {
 
 static void backward(double *dx, double *dweights[2], const Reference *r) {
     memcpy(dx, r->dy, r->shape.rows * r->shape.cols * sizeof *dx);
-    for (int64_t at = 0, D = r->c.D; at < r->shape.rows * r->shape.cols; at += D) {
+    for (int64_t at = 0, D; at < r->shape.rows * r->shape.cols; at += D) {
+        D = size_at(r, at);
         int kind = kind_at(r, at);
-        if (kind == 2) continue;
+        if (kind == 3) continue;
         const double *x = r->x + at, *dy = r->dy + at;
         double rstd = rstd_of(x, D), along = 0;
         for (int64_t i = 0; i < D; i++) along += dy[i] * r->y[at + i] / (double)D;
-        for (int64_t i = 0; i < D; i++) dx[at + i] = rstd * (dy[i] * r->weights[kind][i] - along * rstd * x[i]);
-        for (int64_t i = 0; dweights[kind] && i < D; i++) dweights[kind][i] += dy[i] * x[i] * rstd;
+        for (int64_t i = 0; i < D; i++) dx[at + i] = rstd * (dy[i] * gain_of(r, kind, i) - along * rstd * x[i]);
+        for (int64_t i = 0; kind < 2 && dweights[kind] && i < D; i++) dweights[kind][i] += dy[i] * x[i] * rstd;
     }
 }
 
 static QkNorm prepare(const Target *target, Reference *r, Tensor *dy) {
     Case c = r->c;
-    r->shape = (Shape){c.rows, c.D * (c.query_heads + c.key_heads + c.copied_heads)};
+    r->shape = (Shape){c.rows, query_size(c) * c.query_heads + c.D * (c.key_heads + c.value_heads + c.copied_heads)};
     QkNorm op = {.x = random_tensor(target, target->type, r->shape, c.gap, 1),
-                 .q_weight = random_tensor(target, F32, (Shape){1, c.D}, 0, 2),
+                 .q_weight = random_tensor(target, F32, (Shape){1, query_size(c)}, 0, 2),
                  .k_weight = random_tensor(target, F32, (Shape){1, c.D}, 0, 3),
                  .query_heads = c.query_heads,
                  .key_heads = c.key_heads,
-                 .eps = EPS};
+                 .value_heads = c.value_heads,
+                 .eps = EPS,
+                 .offset = c.offset};
     *dy = random_tensor(target, target->type, r->shape, 2 * c.gap, 4);
     r->x = values_of(target, op.x);
     r->dy = values_of(target, *dy);
@@ -81,7 +95,7 @@ static void check(const Target *target, Case c, int trained, bool in_place) {
     Tensor dy, dweights[2] = {0};
     QkNorm op = prepare(target, &r, &dy);
     for (int i = 0; i < 2; i++)
-        if (trained >> i & 1) dweights[i] = random_tensor(target, F32, (Shape){1, c.D}, 0, 5 + i);
+        if (trained >> i & 1) dweights[i] = random_tensor(target, F32, (Shape){1, i ? c.D : query_size(c)}, 0, 5 + i);
     double *want_dx = doubles(dy.rows * dy.cols),
            *want[] = {values_of(target, dweights[0]), values_of(target, dweights[1])};
     backward(want_dx, want, &r);
@@ -96,7 +110,7 @@ static void check(const Target *target, Case c, int trained, bool in_place) {
 
 static void check_slopes(const Target *target) {
     describe(target, "finite differences");
-    Reference r = {{2, 8, 2, 1, 1}};
+    Reference r = {{2, 8, 2, 1, 1, .value_heads = 1, .offset = 1}};
     const float zeros[8] = {0};
     Tensor dy, dq_weight = device_tensor(target, F32, 1, 8, zeros), dk_weight = device_tensor(target, F32, 1, 8, zeros);
     QkNorm op = prepare(target, &r, &dy);
@@ -107,8 +121,17 @@ static void check_slopes(const Target *target) {
 }
 
 static void test(const Target *target) {
-    const Case cases[] = {{0, 64, 2, 1, 1},  {1, 8, 1, 1, 0},      {3, 128, 4, 2, 2}, {5, 72, 3, 1, 1, 8},
-                          {37, 24, 7, 0, 2}, {7, 256, 2, 1, 1, 8}, {4, 136, 0, 2, 0}, {150, 64, 3, 1, 1}};
+    const Case cases[] = {{0, 64, 2, 1, 1},
+                          {1, 8, 1, 1, 0},
+                          {3, 128, 4, 2, 2},
+                          {5, 72, 3, 1, 1, 8},
+                          {37, 24, 7, 0, 2},
+                          {7, 256, 2, 1, 1, 8},
+                          {4, 136, 0, 2, 0},
+                          {150, 64, 3, 1, 1},
+                          {5, 40, 2, 1, 0, 8, .value_heads = 1, .offset = 1},
+                          {19, 512, 2, 1, 0, 8, .value_heads = 1, .offset = 1},
+                          {3, 24, 1, 1, 1, .query_size = 1096}};
     for (size_t i = 0; i < COUNT(cases); i++)
         for (int trained = 0; trained < 4; trained++) check(target, cases[i], trained, trained == 1);
     if (!too_slow(target)) check(target, (Case){301, 128, 16, 8, 8}, 3, false);

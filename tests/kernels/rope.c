@@ -1,25 +1,30 @@
 /* rope_cos_sin and rope. */
 #include "tests/kernels/checks.h"
 
-/* Positions run past 100,000, where a sine with a careless range reduction is far off. */
+/* Positions run past 100,000, where a sine with a careless range reduction is far off. With a gap, each row has its own
+ * frequencies and a gain, and only half of the pairs turn. */
 static Tensor check_cos_sin(const Target *target, int64_t N, int64_t D, int64_t gap) {
+    int64_t pairs = gap ? D / 4 : D / 2, stride = gap ? pairs : 0;
     int32_t *positions = host_scratch(N, sizeof *positions);
-    float *frequencies = host_scratch(D / 2, sizeof *frequencies);
-    for (int32_t n = 0; n < N; n++) positions[n] = n % 2 ? 131071 - 7 * n : n + 1;
-    for (int64_t i = 0; i < D / 2; i++) frequencies[i] = powf(10000, -2 * (float)i / (float)D);
+    float *frequencies = host_scratch((N + 1) * pairs, sizeof *frequencies), gain = gap ? 1.25f : 1;
     double *want = doubles(N * D);
-    for (int64_t n = 0; n < N; n++) {
+    for (int32_t n = 0; n < N; n++) {
+        positions[n] = n % 2 ? 131071 - 7 * n : n + 1;
         for (int64_t i = 0; i < D / 2; i++) {
-            float angle = (float)positions[n] * frequencies[i];
-            want[n * D + i] = cos((double)angle);
-            want[n * D + D / 2 + i] = sin((double)angle);
+            if (i < pairs) frequencies[n * stride + i] = powf((float)(10000 + n * stride), -2 * (float)i / (float)D);
+            float angle = i < pairs ? (float)positions[n] * frequencies[n * stride + i] : 0;
+            want[n * D + i] = (i < pairs ? gain : 1) * cos((double)angle);
+            want[n * D + D / 2 + i] = gain * sin((double)angle);
         }
     }
-    Tensor cos_sin = gapped_tensor(target, F32, (Shape){N, D}, gap, NULL);
-    RUN(target->backend, rope_cos_sin, cos_sin, device_copy(target, positions, N * sizeof *positions),
-        device_copy(target, frequencies, D / 2 * sizeof *frequencies));
-    expect(target, cos_sin, want, "turns");
-    return cos_sin;
+    RopeCosSin op = {.cos_sin = gapped_tensor(target, F32, (Shape){N, D}, gap, NULL),
+                     .frequencies = device_tensor(target, F32, N + 1, pairs, frequencies),
+                     .positions = device_copy(target, positions, N * sizeof *positions),
+                     .gain = gain};
+    op.frequencies.stride = stride;
+    RUN(target->backend, rope_cos_sin, &op);
+    expect(target, op.cos_sin, want, "turns");
+    return op.cos_sin;
 }
 
 typedef struct {

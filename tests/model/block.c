@@ -157,10 +157,10 @@ static void counted_fused_linear(Backend *backend, const FusedLinear *op) {
     real_ops->fused_linear(backend, op);
 }
 
-/* With a pre-norm, a block's first matmuls take two norms, RoPE, the cache write and the activation. With no post-norm,
- * its last ones take the two additions. The head takes the final norm. */
+/* With a pre-norm, a block's first matmuls take two norms, RoPE, the cache write and the activation. Without, they take
+ * all but the norms. With no post-norm, its last ones take the two additions. The head takes the final norm. */
 static void test_fusion(const Net *net) {
-    static const int ops_in_block[] = {4, 0, 2, 2}, parts_in_block[] = {7, 0, 5, 2};
+    static const int parts_in_block[] = {7, 3, 5, 5};
     Backend *backend = net->target->backend;
     real_ops = backend->ops;
     Ops counting = *real_ops;
@@ -170,8 +170,7 @@ static void test_fusion(const Net *net) {
     logits_of(net, true);
     backend->ops = real_ops;
     int64_t blocks = (int64_t)(TOKENS - PROMPT) * LAYERS, heads = net->model.final_norm.weight ? TOKENS - PROMPT : 0;
-    tap_equal(fused_ops, heads + blocks * ops_in_block[net->config.norm_places],
-              "%s: decoding fuses each matmul that it can", net->name);
+    tap_equal(fused_ops, heads + blocks * 4, "%s: decoding fuses each matmul that it can", net->name);
     tap_equal(fused_parts, heads + blocks * parts_in_block[net->config.norm_places],
               "%s: fused matmuls take all their neighbours", net->name);
 }

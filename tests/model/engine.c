@@ -207,6 +207,15 @@ static double limit_of(const Dump *dump, const char *statistic) {
     return 2 * theirs;
 }
 
+/* Where RoPE follows a sequence's length, no one pass gives all of its steps. So the reference is the sequence run
+ * alone, which dumps.c compares with transformers. */
+static double error_beside(const Sequence *s, const Sequence *alone) {
+    if (s->failure || s->logprobs.count != alone->logprobs.count || s->scores.count != alone->scores.count)
+        return INFINITY;
+    return (s->logprobs.count ? relative_error(s->logprobs.at, alone->logprobs.at, (int64_t)s->logprobs.count) : 0) +
+           (s->scores.count ? relative_error(s->scores.at, alone->scores.at, (int64_t)s->scores.count) : 0);
+}
+
 static bool same_tokens(const Sequence *a, const Sequence *b) {
     return a->tokens.count == b->tokens.count && !memcmp(a->tokens.at, b->tokens.at, a->tokens.count * sizeof(int32_t));
 }
@@ -255,17 +264,19 @@ static void test_any_schedule(Dump *dump, uint64_t seed, bool forks) {
     double worst = 0, limit = limit_of(dump, "worst"), median_limit = limit_of(dump, "median");
     int different = 0, above_median = 0;
     for (int i = 0; i < PROMPTS; i++) {
-        double error = error_of(dump, &together[i], &prompts[i]);
-        if (isnan(error) || error > worst) worst = error;
-        above_median += error > median_limit;
+        bool follows_length = rope_follows_length(dump->config.rope[LAYER_FULL]);
+        double error = follows_length ? INFINITY : error_of(dump, &together[i], &prompts[i]);
         if (exact) {
             run(dump,
                 (EngineSettings){
                     .limits = {.max_batch = 1, .prefill_chunk = 1000}, .pages = PAGES_FOR_ONE, .images = room},
                 &prompts[i], &alone, 1, 0);
             different += !same_tokens(&together[i], &alone);
+            if (follows_length) error = error_beside(&together[i], &alone);
             sequence_free(&alone);
         }
+        if (isnan(error) || error > worst) worst = error;
+        above_median += error > median_limit;
         sequence_free(&together[i]);
     }
     for (int i = 0; i < PROMPTS; i++) prompt_free(&prompts[i]);
@@ -401,6 +412,18 @@ static void test_images(const Target *target) {
     turn++;
 }
 
+/* Keys that depend on a sequence's length, and keys that layers share. The scheduler is the same on every device. */
+static void test_unusual_keys(const Target *target) {
+    static const char *const names[] = {"phi3", "granite", "gemma4"};
+    if (skip_if(is_gpu(&target->backend->device), "the CPU runs the schedules of unusual keys")) return;
+    for (size_t i = 0; i < COUNT(names); i++) {
+        Dump dump;
+        dump_open(&dump, target, names[i], DUMP_TO_RUN);
+        for (int seed = 0; seed < 24; seed++) test_any_schedule(&dump, random_key(100 + i, seed), seed % 4 == 3);
+        dump_close(&dump);
+    }
+}
+
 static void test_target(const Target *target) {
     const char *const names[] = {"gpt2", "mistral", "bloom", "qwen2", "gpt-oss", "llama"};
     for (size_t i = 0; i < COUNT(names); i++) {
@@ -415,6 +438,7 @@ static void test_target(const Target *target) {
         }
         dump_close(&dump);
     }
+    test_unusual_keys(target);
     test_images(target);
 }
 

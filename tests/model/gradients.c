@@ -1,4 +1,4 @@
-/* Nothing that a step leaves in a gradient reaches the next step. */
+/* Nothing that a step leaves in a gradient reaches the next step, and recomputing blocks changes no gradient. */
 #include "tests/support/dump.h"
 #include "tests/support/tap.h"
 
@@ -48,11 +48,39 @@ static void check(const Target *target, const char *name, DumpUse use) {
     dump_close(&dump);
 }
 
+static const float *gradients_with(Dump *dump, int recomputed_blocks) {
+    Trainer trainer;
+    Dataset *rows = dump_rows(dump);
+    dump_trainer(
+        &trainer, dump, (OptimizerSettings){.eps = 1, .loss_scale = 1},
+        (MicroBatch){.tokens = dataset_longest(rows), .sequences = SEQUENCES, .recomputed_blocks = recomputed_blocks});
+    trainer_read(&trainer, (StepSequences){.data = rows, .sequences = (int64_t[]){0, 1, 2}, .count = SEQUENCES},
+                 &(Error){0});
+    const float *gradients = gradients_of_step(dump, &trainer);
+    dataset_free(rows);
+    trainer_close(&trainer);
+    return gradients;
+}
+
+/* Blocks may hand on more than the stream: keys, a part of the per-layer embeddings, or their experts' load. */
+static void check_recomputing(const Target *target, const char *name) {
+    for (int blocks = 1, all = 1; blocks <= all; blocks++) {
+        SCRATCH_SCOPE;
+        Dump dump;
+        dump_open(&dump, target, name, DUMP_TO_TRAIN);
+        all = config_all_layers(&dump.config);
+        tap_close(gradients_with(&dump, blocks), dump_flatten_expected(&dump, "grad"), dump_count(&dump), 1e-4,
+                  "%s: several micro-batches with %d blocks recomputed give PyTorch's gradients", dump.name, blocks);
+        dump_close(&dump);
+    }
+}
+
 static void check_dump(const Target *target, const char *name) {
     bool stands_for_all = target->type == BF16 && !strcmp(name, "gpt2");
     if (!stands_for_all && too_slow(target)) return;
     check(target, name, DUMP_TO_TRAIN);
     check(target, name, DUMP_WITH_LORA);
+    if (!is_gpu(&target->backend->device)) check_recomputing(target, name);
 }
 
 static void test(const Target *target) {

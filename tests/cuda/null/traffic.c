@@ -9,12 +9,12 @@
 COUNTED_UP_TO(CopyRows, 136);
 COUNTED_UP_TO(Matmul, 280);
 COUNTED_UP_TO(ToFp8, 232);
-COUNTED_UP_TO(AddNorm, 280);
+COUNTED_UP_TO(AddNorm, 288);
 COUNTED_UP_TO(AddNormBackward, 448);
 COUNTED_UP_TO(ActivationBackward, 216);
 COUNTED_UP_TO(FusedLinear, 504);
 COUNTED_UP_TO(KlDivergence, 104);
-COUNTED_UP_TO(Attention, 328);
+COUNTED_UP_TO(Attention, 336);
 COUNTED_UP_TO(AttentionGrads, 256);
 COUNTED_UP_TO(Update, 88);
 
@@ -125,7 +125,8 @@ static void to_fp8(Backend *backend, const ToFp8 *op) {
 }
 
 static void add_norm(Backend *backend, const AddNorm *n) {
-    CHARGE(KIND_REST, BYTES(n->y, n->sum, n->x, n->branch, n->norm.weight, n->norm.bias), real.add_norm(backend, n));
+    CHARGE(KIND_REST, (1 + n->adds) * BYTES(n->y) + BYTES(n->sum, n->x, n->branch, n->norm.weight, n->norm.bias),
+           real.add_norm(backend, n));
 }
 
 static void add_norm_backward(Backend *backend, const AddNormBackward *n) {
@@ -142,12 +143,38 @@ static void activation_backward(Backend *backend, const ActivationBackward *a) {
     CHARGE(KIND_REST, BYTES(a->dx, a->dy, a->x, a->y) + 2 * BYTES(a->dx_sum), real.activation_backward(backend, a));
 }
 
-static void rope_cos_sin(Backend *backend, Tensor cos_sin, const int32_t *positions, const float *frequencies) {
-    CHARGE(KIND_REST, BYTES(cos_sin), real.rope_cos_sin(backend, cos_sin, positions, frequencies));
+static void rope_cos_sin(Backend *backend, const RopeCosSin *op) {
+    CHARGE(KIND_REST, BYTES(op->cos_sin), real.rope_cos_sin(backend, op));
 }
 
 static void rope(Backend *backend, Tensor x, Tensor cos_sin, bool back) {
     CHARGE(KIND_REST, 2 * BYTES(x) + BYTES(cos_sin), real.rope(backend, x, cos_sin, back));
+}
+
+static void qk_norm(Backend *backend, Tensor y, const QkNorm *n) {
+    CHARGE(KIND_REST, BYTES(y, n->x), real.qk_norm(backend, y, n));
+}
+
+static void scale_rows(Backend *backend, Tensor y, Tensor x, RowFactors f) {
+    CHARGE(KIND_REST, BYTES(y, x), real.scale_rows(backend, y, x, f));
+}
+
+static void soft_cap(Backend *backend, Tensor y, Tensor x, float cap) {
+    CHARGE(KIND_LOSS, BYTES(y, x), real.soft_cap(backend, y, x, cap));
+}
+
+static void route(Backend *backend, const Routing *r, Tensor logits) {
+    CHARGE(KIND_REST, BYTES(logits), real.route(backend, r, logits));
+}
+
+/* Only the device knows which experts are visited, so each visit is taken to read another's weights. */
+static void expert_matmul(Backend *backend, const Matmul *m, const Routing *r, int32_t *starts) {
+    int64_t weights = BYTES(m->b) / r->experts * MIN(m->a.rows, r->experts);
+    CHARGE(KIND_MATMUL, weights + BYTES(m->out, m->a), real.expert_matmul(backend, m, r, starts));
+}
+
+static void combine(Backend *backend, Tensor y, Tensor x, const Routing *r, bool weighted) {
+    CHARGE(KIND_REST, BYTES(y, x), real.combine(backend, y, x, r, weighted));
 }
 
 static void sample(Backend *backend, const Sample *s) { CHARGE(KIND_REST, BYTES(s->logits), real.sample(backend, s)); }
@@ -180,6 +207,12 @@ Backend *__wrap_backend_cuda(int ordinal, Error *err) {
     counting.activation_backward = activation_backward;
     counting.rope_cos_sin = rope_cos_sin;
     counting.rope = rope;
+    counting.qk_norm = qk_norm;
+    counting.scale_rows = scale_rows;
+    counting.soft_cap = soft_cap;
+    counting.route = route;
+    counting.expert_matmul = expert_matmul;
+    counting.combine = combine;
     counting.sample = sample;
     backend->ops = &counting;
     return backend;
