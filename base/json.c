@@ -101,6 +101,20 @@ json_object *json_parse(const char *text, size_t size, const char *path, int64_t
     return json_parse_part(text, size, &(JsonCount){0}, (Json){.path = path, .line = line, .err = err});
 }
 
+bool json_check_keys(Json place, const char *text, size_t size) {
+    static const char nul[] = "\\u0000";
+    const char *end = text + size;
+    if (!memmem(text, size, nul, strlen(nul))) return true;
+    for (const char *at = text; (at = memchr(at, '"', end - at));) {
+        bool has_nul = false;
+        for (const char *after = json_after_string(at, end); at < after; at += *at == '\\' ? 2 : 1)
+            has_nul |= !strncmp(at, nul, MIN(strlen(nul), (size_t)(after - at)));
+        while (at < end && is_json_blank(*at)) at++;
+        if (has_nul && at < end && *at == ':') return json_fail(place, "a key cannot hold a NUL (\\u0000)");
+    }
+    return true;
+}
+
 json_object *json_load(const char *path, Error *err) {
     Text file = {0};
     json_object *object = untrusted_read(&file, path, err) ? json_parse(file.at, file.count, path, 1, err) : NULL;

@@ -25,7 +25,9 @@ typedef struct {
 json_object *json_parse(const char *text, size_t size, const char *path, int64_t line, Error *err);
 /* The same for one of several texts that share the limits, such as those that a row's strings spell out. */
 json_object *json_parse_part(const char *text, size_t size, JsonCount *count, Json place);
-/* The same for a whole file, which is read as untrusted.h says. */
+/* Refuses text that has parsed, if a key holds a NUL: json-c ends the key there, in silence. */
+bool json_check_keys(Json place, const char *text, size_t size);
+/* As json_parse, for a whole file, which is read as untrusted.h says. */
 json_object *json_load(const char *path, Error *err);
 /* A folder's file. It has no object if the file is absent or the folder NULL, or after a failure. */
 Json json_open(const char *folder, const char *name, Error *err);

@@ -19,7 +19,11 @@ json_object *options_file_load(const char *path, Error *err) {
     if (size == SIZE_LIMIT)
         fail(err, path, 0, "a JSON file given to a flag must be smaller than %s", size_label(SIZE_LIMIT).text);
     fclose(file);
-    return failed(err) ? NULL : json_parse(text + mark, size - mark, path, 1, err);
+    Json parsed = {
+        .object = failed(err) ? NULL : json_parse(text + mark, size - mark, path, 1, err), .path = path, .err = err};
+    if (parsed.object && json_check_keys(parsed, text + mark, size - mark)) return parsed.object;
+    json_object_put(parsed.object);
+    return NULL;
 }
 
 static bool lists(Json file, const char *key, const char *name) {

@@ -197,6 +197,7 @@ bool job_read(Job *job, Bytes text, const RequestRules *rules) {
     job->rules = *rules;
     Json body = {.object = json_parse(text.data, text.size, NULL, 0, &job->err), .err = &job->err};
     if (!body.object) return false;
+    json_check_keys(body, text.data, text.size);
     check_fields(job, body);
     read_options(job, body);
     if (!failed(&job->err)) translate(body);

@@ -3,26 +3,12 @@
 #include "data/readers/formats.h"
 #include "data/readers/table.h"
 
-/* json-c ends a key at a NUL, in silence. */
-static bool check_keys(Json row, const char *text, const char *end) {
-    static const char nul[] = "\\u0000";
-    if (!memmem(text, end - text, nul, strlen(nul))) return true;
-    for (const char *at = text; (at = memchr(at, '"', end - at));) {
-        bool has_nul = false;
-        for (const char *after = json_after_string(at, end); at < after; at += *at == '\\' ? 2 : 1)
-            has_nul |= !strncmp(at, nul, MIN(strlen(nul), (size_t)(after - at)));
-        while (at < end && is_json_blank(*at)) at++;
-        if (has_nul && at < end && *at == ':') return json_fail(row, "a key cannot hold a NUL (\\u0000)");
-    }
-    return true;
-}
-
 static void parse_json(Json *row, RawRow raw) {
     size_t size = without_trailing_blanks(raw.text, raw.size);
     if (!size || *raw.text != '{') format_refuse(row->err, raw.path, raw.line, "not a JSON object");
     if (failed(row->err)) return;
     row->object = json_parse(raw.text, size, raw.path, raw.line, row->err);
-    if (row->object) check_keys(*row, raw.text, raw.text + size);
+    if (row->object) json_check_keys(*row, raw.text, size);
     if (row->object) return;
     Error cause = {0};
     if (!format_check_utf8(raw.text, size, raw.path, raw.line, &cause)) *row->err = cause;

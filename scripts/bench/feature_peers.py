@@ -3,7 +3,8 @@
     feature_peers.py train|generate FLAG...
 
 It knows the flags and rows that features.py uses. Weights that do not train are in bf16 if their file is in 16 bits,
-or --quantize is given, and the processor has bf16 matmuls. Weights that train are in fp32, under autocast on a GPU.
+or --quantize or --dtype is given, and the processor has bf16 matmuls. Weights that train are in fp32, under autocast on a GPU
+or with --dtype.
 """
 
 import argparse
@@ -31,7 +32,7 @@ def parse(words: list[str] | None) -> Args:
     parser.add_argument("--prompts", "--data", dest="rows", type=Path)
     for kind, flags in [
         (Path, "model tokenizer out"),
-        (str, "device optimizer quantize"),
+        (str, "device dtype optimizer quantize"),
         (int, "threads max-new-tokens top-k steps batch-size save-every lora-rank show-data"),
         (float, "temperature top-p repetition-penalty"),
     ]:
@@ -58,7 +59,7 @@ def load_model(args: Args, trains: bool = False) -> Any:
     config = transformers.AutoConfig.from_pretrained(folder)
     sees = hasattr(config, "vision_config")
     auto = transformers.AutoModelForImageTextToText if sees else transformers.AutoModelForCausalLM
-    is_narrow = args.device == "cuda" or args.quantize or config.dtype in (torch.bfloat16, torch.float16)
+    is_narrow = args.device == "cuda" or args.quantize or args.dtype or config.dtype in (torch.bfloat16, torch.float16)
     dtype = narrow_type(args) if is_narrow and not trains else torch.float32
     if args.from_scratch:
         with torch.device(args.device):
@@ -201,7 +202,7 @@ def model_to_train(args: Args) -> Any:
 def train(args: Args) -> None:
     model, text = model_to_train(args), load_text(args)
     optimizers = make_optimizers(args, model)
-    casts = args.device == "cuda" or bool(args.lora_rank and has_bf16(args))
+    casts = args.device == "cuda" or bool(args.dtype)
     batches = cycle(in_batches(read_lines(args.rows.read_text()), args.batch_size))
     for step in range(1, args.steps + 1):
         batch = with_labels(collate(args, text, next(batches), "right"))

@@ -24,8 +24,10 @@ from measuring import (
     Usage,
     describe,
     figure,
+    find_gpus,
     find_machine,
     print_table,
+    processor_has_bf16,
     ratio,
     read_lines,
     run,
@@ -51,6 +53,11 @@ def training(model: str, rows: str, batch: int, steps: object, flags: str = "") 
     return f"train --model @model_{model} --data @rows_{rows} --batch-size {batch} --steps {steps} {flags}"
 
 
+def mixed(command: str) -> str:
+    """In mixed precision, where that is the fastest setting of both sides. On a GPU it is their default."""
+    return f"{command} --dtype bf16" if processor_has_bf16() and not find_gpus() else command
+
+
 MODELS = ("16M", "135M")
 TEXT = "--tokenizer @tokenizer"
 TOKENIZING = f"train --model @model_16M_config --from-scratch --show-data 1 {TEXT} --data"
@@ -68,24 +75,30 @@ FEATURES = [
     Feature("tokenize {} texts of 1 kB", (2000, 20000), f"{TOKENIZING} @rows_text_{{}}_1000"),
     Feature("template and tokenize {} chats", (2000, 20000), f"{TOKENIZING} @rows_chats_{{}}_200"),
     Feature("images: answer about {}", (3, 30), generating("vision_bf16", "images_{}_60", 8)),
-    Feature("images: train on {} x 2", (1, 10), training("vision_fp32", "images_20_60", 2, "{}")),
-    Feature("validate on {} x 256", (4, 40), "train --model @model_llama_fp32 --data @rows_ids_{}_256 --eval-only"),
-    Feature("LoRA: train on {} x 1024", (1, 10), training("llama_bf16", "ids_40_256", 4, "{}", "--lora-rank 16")),
+    Feature("images: train on {} x 2", (1, 10), mixed(training("vision_fp32", "images_20_60", 2, "{}"))),
+    Feature(
+        "validate on {} x 256", (4, 40), mixed("train --model @model_llama_fp32 --data @rows_ids_{}_256 --eval-only")
+    ),
+    Feature(
+        "LoRA: train on {} x 1024", (1, 10), mixed(training("llama_bf16", "ids_40_256", 4, "{}", "--lora-rank 16"))
+    ),
     Feature("LoRA: generate {} tokens", (8, 80), generating("135M_lora", "ids_1_32", "{}")),
     Feature("LoRA: merge, {}", MODELS, "train --model @model_{}_lora --merge --steps 0"),
-    Feature("Muon: train on {} x 1024", (2, 20), training("blocks_fp32", "ids_40_256", 4, "{}", "--optimizer muon")),
-    Feature("long context: train on {}", (800, 8000), training("blocks_fp32", "ids_1_{}", 1, 1)),
+    Feature(
+        "Muon: train on {} x 1024", (2, 20), mixed(training("blocks_fp32", "ids_40_256", 4, "{}", "--optimizer muon"))
+    ),
+    Feature("long context: train on {}", (800, 8000), mixed(training("blocks_fp32", "ids_1_{}", 1, 1))),
     Feature("long context: prefill {}", (2000, 20000), generating("blocks_bf16", "ids_1_{}", 1)),
     Feature("long answer of {} tokens", (100, 1000), generating("llama_bf16", "ids_1_32", "{}")),
     Feature("many prompts: {}", (100, 1000), generating("llama_bf16", "prompt_{}_100", 8, TEXT)),
-    Feature("vocabulary of {}: train", (25600, 256000), training("{}_fp32", "ids_40_256", 2, 1)),
+    Feature("vocabulary of {}: train", (25600, 256000), mixed(training("{}_fp32", "ids_40_256", 2, 1))),
     Feature("vocabulary of {}: generate", (25600, 256000), generating("{}_bf16", "ids_8_32", 32)),
     Feature("sample with top-p and a penalty, 8 x {}", (8, 80), generating("llama_bf16", "ids_8_32", "{}", SAMPLING)),
     Feature("score {} x 256", (4, 40), generating("llama_bf16", "ids_{}_256", 0, "--prompt-logprobs")),
     Feature("choices: {} x 4", (10, 100), generating("llama_bf16", "choices_{}_400", 0, TEXT)),
     Feature("prefill in bf16, {} x 256", (1, 10), generating("135M_bf16", "ids_{}_256", 1)),
     Feature("prefill in int8, {} x 256", (1, 10), generating("135M_bf16", "ids_{}_256", 1, "--quantize int8")),
-    Feature("experts: train on {} x 1024", (1, 10), training("experts_fp32", "ids_40_256", 4, "{}")),
+    Feature("experts: train on {} x 1024", (1, 10), mixed(training("experts_fp32", "ids_40_256", 4, "{}"))),
     Feature("experts: generate {} x 32", (4, 40), generating("experts_bf16", "ids_{}_128", 32)),
     Feature("windows: prefill {}", (1000, 10000), generating("windows_bf16", "ids_1_{}", 8)),
     Feature("ALiBi: prefill {}", (400, 4000), generating("alibi_bf16", "ids_1_{}", 8)),

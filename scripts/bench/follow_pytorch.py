@@ -8,6 +8,7 @@ import argparse
 import statistics
 import sys
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -31,11 +32,16 @@ LEAST_LIMIT_SHARE = 0.005
 SAMPLE_LIMIT = 0.03  # what tests/cli allows between 16-bit kernels
 
 
+def optimizer_flags(rate: float) -> list[object]:
+    """As in pytorch_losses."""
+    flags = ["--lr", rate, "--lr-schedule", "constant", "--warmup-steps", WARMUP_STEPS, "--weight-decay", DECAY]
+    return [*flags, "--beta1", BETAS[0], "--beta2", BETAS[1], "--grad-clip", 1, "--save-every", 0]
+
+
 def our_flags(shape: str, folder: Path) -> list[object]:
     flags = ["--model", SHAPES / shape, "--from-scratch", "--device", "cuda", "--tokenizer", folder]
     flags += ["--data", folder / "train.bin", "--no-shuffle", "--batch-size", BATCH, "--seq-len", LENGTH]
-    flags += ["--lr", RATE, "--lr-schedule", "constant", "--warmup-steps", WARMUP_STEPS, "--weight-decay", DECAY]
-    return [*flags, "--beta1", BETAS[0], "--beta2", BETAS[1], "--grad-clip", 1, "--save-every", 0]
+    return [*flags, *optimizer_flags(RATE)]
 
 
 def our_losses(shape: str, folder: Path, dtype: str) -> list[float]:
@@ -44,23 +50,28 @@ def our_losses(shape: str, folder: Path, dtype: str) -> list[float]:
     return [step["loss"] for step in read_lines(run([TRAIN, *flags])[0]) if "loss" in step]
 
 
-def load(folder: Path) -> Any:
+def load(folder: str | Path) -> Any:
     """With no dropout."""
     return transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).to(DEVICE).eval()
 
 
-def pytorch_losses(folder: Path, compute: torch.dtype) -> list[float]:
-    model = load(folder / "initial")
-    windows = torch.tensor(read_shard(folder / "train.bin"), device=DEVICE).unfold(0, LENGTH + 1, LENGTH)
+def batches_of(ids: list[int], batch: int, length: int) -> Sequence[torch.Tensor]:
+    return torch.tensor(ids, device=DEVICE).unfold(0, length + 1, length)[: STEPS * batch].split(batch)
+
+
+def pytorch_losses(
+    start: str | Path, batches: Sequence[torch.Tensor], rate: float, compute: torch.dtype
+) -> list[float]:
+    model = load(start)
     groups = [
         {"params": [weight for weight in model.parameters() if (weight.dim() > 1) == decays], "weight_decay": decay}
         for decays, decay in ((True, DECAY), (False, 0.0))
     ]
-    optimizer = torch.optim.AdamW(groups, lr=RATE, betas=BETAS)
+    optimizer = torch.optim.AdamW(groups, lr=rate, betas=BETAS)
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: min(1, (step + 1) / WARMUP_STEPS))
     scaler = torch.GradScaler(DEVICE, init_scale=1024, enabled=compute == torch.half)
     losses = []
-    for batch in windows[: STEPS * BATCH].split(BATCH):
+    for batch in batches:
         with torch.autocast(DEVICE, None if compute == torch.float32 else compute, enabled=compute != torch.float32):
             logits = model(batch[:, :-1], use_cache=False).logits
         loss = F.cross_entropy(logits.float().flatten(0, 1), batch[:, 1:].flatten())
@@ -105,7 +116,8 @@ def follow(shape: str, folder: Path) -> bool:
     run([TRAIN, *our_flags(shape, folder), "--steps", 0, "--dtype", "fp32", "--out", folder / "initial"])
     ours = our_losses(shape, folder, dtype)
     in_fp8 = {"ours, fp8": our_losses(shape, folder, "fp8")} if gpu.fp8 else {}
-    exact, rounded = pytorch_losses(folder, torch.float32), pytorch_losses(folder, compute)
+    batches = batches_of(read_shard(folder / "train.bin"), BATCH, LENGTH)
+    exact, rounded = (pytorch_losses(folder / "initial", batches, RATE, each) for each in (torch.float32, compute))
     print_curves({"PyTorch, fp32": exact, f"PyTorch, {dtype}": rounded, f"ours, {dtype}": ours, **in_fp8})
     drift = mean_gap(rounded, exact)
     print(f"\nPyTorch's losses in {dtype} and in fp32: {drift:.2g} apart, on average")

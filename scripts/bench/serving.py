@@ -2,6 +2,8 @@
 
     serving.py speed MODEL [--peer LLAMA_SERVER MODEL.gguf] [FLAG...]
         16 clients stream 128 tokens after prompts of 128, beside our batch mode and the peer.
+    serving.py schema MODEL [FLAG...]
+        Batch mode with and without a JSON schema, for 1 prompt and for 16. Each run starts cold.
     serving.py soak MODEL [--seconds 600] [--clients 500] [FLAG...]
         Clients also leave, stall and send bad bodies. Fails if a finished answer is wrong or memory grows.
 
@@ -95,6 +97,25 @@ def batch_speed(model: list[str], rows: list[Row]) -> float:
     return float(figures["new_tokens"] / figures["generate_s"])
 
 
+def schema_cost(model: list[str]) -> None:
+    """The list is so long that no answer ends early."""
+    person = {"name": {"type": "string", "maxLength": 24}, "age": {"type": "integer"}, "role": {"enum": ["a", "b"]}}
+    item = {"type": "object", "properties": person, "required": list(person), "additionalProperties": False}
+    with tempfile.TemporaryDirectory() as scratch:
+        schema = write_lines(Path(scratch, "schema.json"), [{"type": "array", "items": item, "minItems": TOKENS}])
+        sampling = [*model, "--temperature", "1"]
+        for count in (1, CLIENTS):
+            rows = [{"prompt": row["prompt"][:8]} for row in random_rows(random.Random(0))[:count]]
+            pairs = [
+                (batch_speed(sampling, rows), batch_speed([*sampling, "--json-schema", str(schema)], rows))
+                for _ in range(ROUNDS)
+            ]
+            free, bound = map(statistics.median, zip(*pairs, strict=True))
+            print(
+                f"{count} at once: {free:.1f} new tokens/s, and {bound:.1f} with the schema: {1 - bound / free:.1%} less"
+            )
+
+
 def speed(model: list[str], peer: list[str] | None) -> None:
     port, rng, threads = free_port(), random.Random(0), str(len(os.sched_getaffinity(0)))
     servers = {"generate --serve": [GENERATE, *model, "--serve", str(port)]}
@@ -169,7 +190,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter, allow_abbrev=False
     )
-    parser.add_argument("job", choices=["speed", "soak"])
+    parser.add_argument("job", choices=["speed", "schema", "soak"])
     parser.add_argument("model")
     parser.add_argument("--peer", nargs=2)
     parser.add_argument("--seconds", type=float, default=600)
@@ -178,6 +199,8 @@ def main() -> None:
     model = ["--model", args.model, *flags]
     if args.job == "speed":
         return speed(model, args.peer)
+    if args.job == "schema":
+        return schema_cost(model)
     port = free_port()
     with started([GENERATE, *model, "--serve", str(port), "--idle-timeout", str(IDLE_SECONDS)], port) as server:
         passed = asyncio.run(soak(port, server.pid, args.seconds, args.clients))

@@ -123,6 +123,7 @@ holds "penalties are subtracted from logits" 'map(.choices[0].logprobs.top_logpr
 section "refusals"
 
 refuses "broken JSON" 400 "broken JSON" chat '"messages":'
+refuses "a NUL in a key" 400 "a key cannot hold a NUL" complete '"prompt":"a","n\u0000b":2'
 refuses "a field that we lack" 400 '"prediction" is not supported' chat "$(said Hi)"',"prediction":{}'
 refuses "a value that we lack" 400 '"best_of" is supported only as 1' complete '"prompt":"a","best_of":2'
 refuses "a setting that the template lacks" 400 '"reasoning_effort" is not' chat "$(said Hi)"',"reasoning_effort":"low"'
