@@ -1,11 +1,12 @@
 #!/bin/sh
-# Usage: scripts/install-packages.sh [--name-only] build|test|lint|clang|install|cuda|ci
+# Usage: scripts/install-packages.sh [--name-only] build|test|lint|clang|install|cuda|processors|ci
 # Installs the Debian or Ubuntu packages that the job lacks, asking first if that needs sudo. With --name-only it names
 # them and fails. It looks for commands and libraries, not packages, so they may come from anywhere, conda included.
+# `libraries` in place of a job only prints the packages of all that the programs link.
 set -eu
 
 usage() {
-    echo "usage: $0 [--name-only] build|test|lint|clang|install|cuda|ci" >&2
+    echo "usage: $0 [--name-only] build|test|lint|clang|install|cuda|processors|ci" >&2
     exit 2
 }
 
@@ -32,12 +33,8 @@ need_in_clang() {
     rm -f "$program"
 }
 
-# The libraries are the Makefile's LIBRARIES.
-find_missing() {
-    missing=
-    need_command "${CC:-cc}" "gcc libc6-dev"
-    need_command make make
-    need_command pkg-config pkg-config
+# They are the Makefile's LIBRARIES.
+need_libraries() {
     need_library openblas libopenblas-dev
     need_library json-c libjson-c-dev
     need_library libpcre2-8 libpcre2-dev
@@ -53,6 +50,14 @@ find_missing() {
     need_library libexif libexif-dev
     need_library libmicrohttpd libmicrohttpd-dev
     need_library libedit libedit-dev
+}
+
+find_missing() {
+    missing=
+    need_command "${CC:-cc}" "gcc libc6-dev"
+    need_command make make
+    need_command pkg-config pkg-config
+    need_libraries
     "need_for_$job"
     if wants_optional "${STB-stb}"; then need_library stb libstb-dev; fi
     if wants_optional "${CSV-csv}"; then need_header csv.h libcsv-dev; fi
@@ -103,6 +108,12 @@ need_for_cuda() {
     command -v cuobjdump >/dev/null || need_command pip3 python3-pip
 }
 
+need_for_processors() {
+    need_command prove perl
+    need_command qemu-aarch64 qemu-user
+    need_command aarch64-linux-gnu-gcc "gcc-aarch64-linux-gnu libc6-dev-arm64-cross"
+}
+
 leave_to_user() {
     echo "On Debian or Ubuntu, run: ${sudo}apt-get update && ${sudo}apt-get install$missing" >&2
     echo "Elsewhere, or with no root, environment.yml has what the build and the tests need: see docs/install.md." >&2
@@ -133,7 +144,13 @@ if [ "${1:-}" = --name-only ]; then
     shift
 fi
 case "$#:${1:-}" in
-1:build | 1:test | 1:lint | 1:clang | 1:install | 1:cuda | 1:ci) job=$1 ;;
+1:libraries)
+    missing=
+    export PKG_CONFIG_LIBDIR=/dev/null PKG_CONFIG_PATH=
+    need_libraries
+    echo "libc6-dev libstb-dev libcsv-dev$missing" && exit
+    ;;
+1:build | 1:test | 1:lint | 1:clang | 1:install | 1:cuda | 1:processors | 1:ci) job=$1 ;;
 *) usage ;;
 esac
 

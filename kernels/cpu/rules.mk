@@ -16,8 +16,9 @@ LEVEL_FILES_avx512_bf16 := bf16_matmul bf16_gemv bf16_tiles
 LEVEL_FILES_dotprod := integer_matmul
 
 # For tests: the x86 levels with plain C in place of their instructions. Optimising that fully would take minutes.
+# gcc would misalign the stack for a vector that is wider than its registers.
 ifdef TWINS
-TWIN_FLAGS := -include tests/kernels/twins.h -Og -g0 -Wno-psabi
+TWIN_FLAGS := -include tests/kernels/twins.h -Og -g0 -Wno-psabi -fno-ipa-stack-alignment -mpreferred-stack-boundary=6 -mincoming-stack-boundary=4
 LEVEL_FLAGS_avx_vnni := $(TWIN_FLAGS) -DTWINS_VNNI
 LEVEL_FLAGS_avx512 := $(TWIN_FLAGS) -DTWINS_AVX512
 LEVEL_FLAGS_avx512_vnni := $(TWIN_FLAGS) -DTWINS_AVX512 -DTWINS_VNNI
