@@ -23,6 +23,7 @@ static GemmKernel *rounding_kernel(const Cpu *cpu, const Matmul *m) {
     if (has_integer_weights(m)) return level->integer_matmul;
     if (m->out.cols < LEAST_ROUNDED || depth_of(m) < LEAST_ROUNDED || level->vectors->lanes == 4) return NULL;
     if (suits_gemv(m) && m->b.type == BF16 && m->b.cols % 2 == 0 && m->b.stride % 2 == 0) return level->bf16_gemv;
+    if (!m->transpose_b && m->b.type == BF16 && level->bf16_matmul) return level->bf16_matmul; /* for experts */
     if (m->out.rows <= GEMV_ROWS) return NULL;
     return level->bf16_matmul && m->b.type != F16 ? level->bf16_matmul : level->integer_matmul;
 }

@@ -201,6 +201,7 @@ static void test_level(const Target *target) {
     check_bf16(target, (Size){450, 129, 2051}, 2, BF16);
     check_bf16(target, (Size){3, 129, 16402}, 2, BF16);
     check_error(target, (Size){13, 131, 130}, 2, BF16, true);
+    for (int64_t rows = 1; rows < 64; rows += 31) check_error(target, (Size){rows, 131, 130}, 0, BF16, rows % 2);
     check_batches(target, BF16);
     const Size tiles[] = {{1, 16, 1}, {63, 41, 35}, {MAX_HEAD_SIZE, TILE, TILE}, {TILE, TILE, MAX_HEAD_SIZE}};
     for (size_t i = 0; i < 6 * COUNT(tiles); i++) check_bf16_tile(target, tiles[i / 6], i % 2, i % 3);
