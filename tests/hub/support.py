@@ -1,5 +1,6 @@
 """What the tests of real models share: TAP output, the downloads, our programs and the reference."""
 
+import copy
 import json
 import os
 import subprocess
@@ -11,13 +12,14 @@ import torch
 import transformers
 from huggingface_hub import snapshot_download
 from huggingface_hub.utils.tqdm import disable_progress_bars
+from tokenizers import Tokenizer
 from torch import Tensor
-from transformers import AutoModelForCausalLM, PreTrainedModel
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText, PreTrainedModel
 
 ROOT = Path(__file__).resolve().parents[2]
 SAMPLE = ROOT / "data/samples/village.txt"
 GPT2 = "openai-community/gpt2"
-REAL_MODELS = [GPT2, "HuggingFaceTB/SmolLM2-135M-Instruct"]
+REAL_MODELS = [GPT2, "HuggingFaceTB/SmolLM2-135M-Instruct", "EleutherAI/pythia-160m"]
 TOLERANCE = 1e-4  # of fp32 results, as a relative norm
 
 Row = dict[str, Any]
@@ -41,13 +43,13 @@ class Tap:
     def equal(self, got: object, want: object, what: str) -> None:
         self.ok(got == want, what, f"got  {got!a:.2000}\n# want {want!a:.2000}")
 
-    def close(self, got: Sequence[float], want: Sequence[float], what: str) -> None:
+    def close(self, got: Sequence[float], want: Sequence[float], what: str, tolerance: float = TOLERANCE) -> None:
         if len(got) != len(want):
             return self.ok(False, what, f"got {len(got)} values, want {len(want)}")
         ours, theirs = (torch.tensor(values, dtype=torch.float64) for values in (got, want))
         error = float((ours - theirs).norm() / theirs.norm())
         worst = int((ours - theirs).abs().argmax())
-        self.ok(error <= TOLERANCE, f"{what} (error {error:.1e})", f"at {worst}: got {got[worst]}, want {want[worst]}")
+        self.ok(error <= tolerance, f"{what} (error {error:.1e})", f"at {worst}: got {got[worst]}, want {want[worst]}")
 
     def skip(self, what: str, why: str) -> None:
         self.ok(True, f"{what} # SKIP {why}", "")
@@ -97,8 +99,13 @@ def train(model: Path | str, data: Path, out: Path, *flags: object) -> list[Row]
     return parse_lines((out / "metrics.jsonl").read_text())
 
 
+def model_class(folder: Path) -> Any:
+    is_wrapped = hasattr(AutoConfig.from_pretrained(folder), "text_config")
+    return AutoModelForImageTextToText if is_wrapped else AutoModelForCausalLM
+
+
 def load_with_report(folder: Path) -> tuple[PreTrainedModel, dict[str, Any]]:
-    model, report = AutoModelForCausalLM.from_pretrained(
+    model, report = model_class(folder).from_pretrained(
         folder, dtype=torch.float32, attn_implementation="eager", output_loading_info=True
     )
     return model, report
@@ -113,5 +120,14 @@ def load(folder: Path) -> PreTrainedModel:
 def reference_logprobs(model: PreTrainedModel, ids: list[int]) -> list[float]:
     """Of each token after the first."""
     tokens = torch.tensor(ids)
-    logits: Tensor = model(tokens[None], use_cache=False).logits[0, :-1]
+    logits: Tensor = model(tokens[None, :-1], use_cache=False).logits[0]
     return logits.double().log_softmax(-1).gather(1, tokens[1:, None]).flatten().tolist()
+
+
+def rounding_tolerance(model: PreTrainedModel) -> float:
+    """TOLERANCE, unless transformers itself is less exact in fp32: Pythia's logits lie near 800."""
+    ids = Tokenizer.from_file(f"{model.name_or_path}/tokenizer.json").encode(SAMPLE.read_text()[:1500]).ids
+    exact = copy.deepcopy(model).double()
+    exact.set_attn_implementation("sdpa")  # eager attention takes its softmax in fp32
+    rounded, want = (torch.tensor(reference_logprobs(one, ids), dtype=torch.float64) for one in (model, exact))
+    return max(TOLERANCE, 3 * float((rounded - want).norm() / want.norm()))

@@ -43,6 +43,15 @@ CASES: list[tuple[str, int, Row]] = [
     ("bloom", 0, {"target_modules": ["query_key_value", "word_embeddings"], "layers_to_transform": [1]}),
     ("opt-350m", 2, {"target_modules": "all-linear", "modules_to_save": ["lm_head"]}),
     ("gpt-oss", 0, {"target_modules": "all-linear"}),
+    ("gpt-neox", 0, {"target_modules": "all-linear"}),
+    ("phi3", 0, {"target_modules": "all-linear"}),
+    (
+        "qwen3-moe",
+        0,
+        {"target_modules": ["q_proj"], "target_parameters": ["experts.gate_up_proj", "experts.down_proj"]},
+    ),
+    ("gpt-oss", 0, {"target_modules": ["q_proj"], "target_parameters": ["experts.down_proj"]}),
+    ("ministral3", 0, {"target_modules": ".*language_model.*_proj"}),
 ]
 
 

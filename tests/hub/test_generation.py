@@ -4,7 +4,7 @@ import torch
 from tokenizers import Tokenizer
 from transformers import PreTrainedModel
 
-from support import REAL_MODELS, SAMPLE, Row, download, generate, load, reference_logprobs, tap
+from support import REAL_MODELS, SAMPLE, Row, download, generate, load, reference_logprobs, rounding_tolerance, tap
 
 NEW_TOKENS = 24
 PROMPTS = {
@@ -17,7 +17,9 @@ PROMPTS = {
 }
 
 
-def check_answer(what: str, answer: Row, model: PreTrainedModel, tokenizer: Tokenizer, prompt: list[int]) -> None:
+def check_answer(
+    what: str, answer: Row, model: PreTrainedModel, tokenizer: Tokenizer, prompt: list[int], tolerance: float
+) -> None:
     tokens = torch.tensor([prompt])
     whole = model.generate(tokens, attention_mask=torch.ones_like(tokens), max_new_tokens=NEW_TOKENS, do_sample=False)
     new = whole[0, len(prompt) :].tolist()
@@ -34,10 +36,10 @@ def check_answer(what: str, answer: Row, model: PreTrainedModel, tokenizer: Toke
     logprobs = reference_logprobs(model, prompt + new)
     tap.equal((first, len(scores)), (None, len(prompt) - 1), f"{what}: every prompt token but the first is scored")
     if scores:
-        tap.close(scores, logprobs[: -len(new)], f"{what}: prompt_logprobs")
+        tap.close(scores, logprobs[: -len(new)], f"{what}: prompt_logprobs", tolerance)
     else:
         tap.skip(f"{what}: prompt_logprobs", "a prompt of one token has none")
-    tap.close(answer["logprobs"], logprobs[-len(new) :], f"{what}: logprobs")
+    tap.close(answer["logprobs"], logprobs[-len(new) :], f"{what}: logprobs", tolerance)
 
 
 def check(name: str) -> None:
@@ -45,8 +47,9 @@ def check(name: str) -> None:
     model, tokenizer = load(folder), Tokenizer.from_file(str(folder / "tokenizer.json"))
     rows = ({"prompt": text} for text in PROMPTS.values())
     answers = generate(folder, rows, "--max-new-tokens", NEW_TOKENS, "--prompt-logprobs")
+    tolerance = rounding_tolerance(model)
     for (kind, text), answer in zip(PROMPTS.items(), answers, strict=True):
-        check_answer(f"{name}, {kind}", answer, model, tokenizer, tokenizer.encode(text).ids)
+        check_answer(f"{name}, {kind}", answer, model, tokenizer, tokenizer.encode(text).ids, tolerance)
 
 
 for model_name in REAL_MODELS:

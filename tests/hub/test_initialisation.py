@@ -30,6 +30,7 @@ def is_drawn_like(ours: Tensor, theirs: Tensor) -> bool:
 def check(dump: Path, folder: Path) -> None:
     """The deviation is not the default, to show that it is read. One step at a rate of zero saves the first weights."""
     config = json.loads((dump / "config.json").read_text())
+    config = config.get("text_config", config)
     config |= {key: 0.05 for key in ("initializer_range", "init_std") if key in config}
     folder.mkdir()
     (folder / "config.json").write_text(json.dumps(config))

@@ -1,5 +1,6 @@
 """What --out holds loads in transformers unchanged, and is the trained model that ./generate sees."""
 
+import re
 import tempfile
 from pathlib import Path
 
@@ -31,7 +32,9 @@ def check_model(what: str, out: Path, prompt: Row) -> tuple[PreTrainedModel, lis
     """Gives the model as transformers loads it, and our ids for the prompt."""
     model, report = load_with_report(out)
     tap.equal({kind: keys for kind, keys in report.items() if keys}, {}, f"{what}: no missing or unexpected keys")
-    (answer,) = generate(out, [prompt], "--max-new-tokens", 4, "--ignore-eos", "--prompt-logprobs")
+    rope = getattr(model.config, "rope_parameters", None) or {}
+    new_tokens = 1 if rope.get("rope_type") in ("dynamic", "longrope") else 4  # with which each has its own frequencies
+    (answer,) = generate(out, [prompt], "--max-new-tokens", new_tokens, "--ignore-eos", "--prompt-logprobs")
     want = reference_logprobs(model, answer["prompt_ids"] + answer["token_ids"])
     tap.close(answer["prompt_logprobs"][1:] + answer["logprobs"], want, f"{what}: transformers gives our logprobs")
     return model, answer["prompt_ids"]
@@ -47,9 +50,16 @@ def check_descent(what: str, tuned: PreTrainedModel, source: Path, out: Path) ->
     before = dict(load(source).named_parameters())
     with torch.no_grad():
         moves = {name: float((now - before[name]).abs().max()) for name, now in tuned.named_parameters()}
-    wrong = {name: move for name, move in moves.items() if move > 1e-3 or (move == 0 and before[name].ndim == 2)}
+    limits = {
+        name: 0 if re.search("vision|audio|projector", name) else 1e-3 for name in moves
+    }  # a wrapper's other parts
+    stuck = {name for name, move in moves.items() if move == 0 and limits[name] and before[name].ndim > 1}
+    wrong = {name: move for name, move in moves.items() if move > limits[name] or name in stuck}
     tap.equal(wrong, {}, f"{what}: the weights have moved, and only a little")
-    tap.equal(generation_settings(out), generation_settings(source), f"{what}: the generation config is kept")
+    if (source / "generation_config.json").exists():
+        tap.equal(generation_settings(out), generation_settings(source), f"{what}: the generation config is kept")
+    else:
+        tap.equal(generation_settings(out)["eos_token_id"], tuned.config.eos_token_id, f"{what}: EOS is the config's")
 
 
 def check_real_model(name: str, out: Path) -> None:
