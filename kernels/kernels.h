@@ -149,11 +149,15 @@ typedef void AddNormBackwardOp(Backend *, const AddNormBackward *);
 /* QK norm: an RMSNorm of each head by itself. x and y are (N, any), in the compute type; y may be x. The first
  * `query_heads` take offset + q_weight, the next `key_heads` offset + k_weight, and the next `value_heads` no weight.
  * The rest is copied. The weights are F32, and a head is as wide as its weight, or a value's as k_weight.
- * On a GPU, all widths are multiples of 8 and rows start on 16 bytes. */
+ * On a GPU, all widths are multiples of 8 and rows start on 16 bytes.
+ * In decoding, y is x and the op may go on as a FusedLinear does: it rotates the queries and keys, and writes the last
+ * cache.cols columns, which start with a head, to the KV cache. Those columns of y are then left undefined. */
 typedef struct {
     Tensor x, q_weight, k_weight;
     int query_heads, key_heads, value_heads;
     float eps, offset;
+    Tensor cos_sin, cache;
+    const int32_t *cache_rows;
 } QkNorm;
 
 typedef struct {

@@ -2,8 +2,8 @@
  *     x = sum_norm(x + post_norm(mixer(pre_norm(x))))
  *     x = sum_norm(x + post_norm(mlp(pre_norm(x))))
  * where a model has only some of the norms, and most have only the first. With parallel branches, both read the same x.
- * Per-layer embeddings bring a third branch. N tokens, C channels, H query heads and KV
- * key heads of size D, F hidden units. In decoding, neighbouring lines become one kernel: see layers/fusion.h. */
+ * Per-layer embeddings bring a third branch. N tokens, C channels, H query heads and KV key heads of size D, F hidden
+ * units. In decoding, neighbouring lines become one kernel: see layers/fusion.h. */
 #include "model/forward.h"
 #include "model/layers/mlp.h"
 
@@ -24,7 +24,7 @@ static Var *self_attention(Tape *t, Residual *x, const Block *b, int layer) {
     if (c->qk_norms) qkv = qk_norm(t, qkv, layer);
     if (config_rotates(c, layer)) qkv = rope(t, qkv, layer);
     if (config_borrows_keys(c, layer)) return attention(t, fusion_launch(t, qkv), tape_hold(t->lent_keys[kind]), layer);
-    if (tape_has_cache(t)) kv_cache_write(t, qkv, layer);
+    if (tape_has_cache(t)) qkv = kv_cache_write(t, qkv, layer);
     if (c->rope[LAYER_FULL].query_growth) qkv = scale_queries(t, qkv);
     if (config_lends_keys(c, layer) && !tape_has_cache(t)) t->lent_keys[kind] = tape_hold(qkv);
     return attention(t, qkv, NULL, layer);
@@ -37,8 +37,7 @@ static Var *image_keys_and_values(Tape *t, const Block *b, int layer) {
     Var *kv = linear(t, tape_hold(t->images), &b->cross_kv); /* (image rows, 2 KV D) = [k | v] */
     kv = qk_norm(t, kv, layer);
     if (tape_has_cache(t)) {
-        kv_cache_write(t, kv, layer);
-        tape_drop(t, kv);
+        tape_drop(t, kv_cache_write(t, kv, layer));
         kv = NULL;
     }
     tape_enter(t, SCOPE_TEXT);
@@ -47,7 +46,7 @@ static Var *image_keys_and_values(Tape *t, const Block *b, int layer) {
 
 static Var *cross_attention(Tape *t, Residual *x, const Block *b, int layer) {
     Var *q = norm_linear(t, x, &b->mixer.pre_norm, &b->qkv); /* (N, H D) */
-    q = qk_norm(t, q, layer);
+    q = fusion_launch(t, qk_norm(t, q, layer));
     return attention(t, q, image_keys_and_values(t, b, layer), layer);
 }
 

@@ -60,6 +60,7 @@ typedef struct {
     FusedLinear op;
     Var *input;
     const Module *module;
+    QkNorm heads; /* a norm between the matmul and RoPE, if it has weights */
 } Fusion;
 
 /* Called around each block, so that its weights can arrive and its gradients leave, as in FSDP. `depth` is the block's

@@ -39,6 +39,11 @@ static void forward_task(const void *job, Worker w) {
 
 void cpu_qk_norm(Backend *backend, Tensor y, const QkNorm *n) {
     run_task(backend, forward_task, &(Heads){n, y}, 2 * y.rows * y.cols);
+    int64_t rotated = normed_head(n, n->query_heads + n->key_heads).first;
+    if (n->cos_sin.data) cpu_rope(backend, tensor_cols(y, 0, rotated), n->cos_sin, false);
+    if (!n->cache.data) return;
+    Tensor fresh = tensor_cols(y, y.cols - n->cache.cols, n->cache.cols);
+    cpu_copy_rows(backend, &(CopyRows){.to = n->cache, .from = fresh, .to_rows = n->cache_rows, .count = y.rows});
 }
 
 /* With g = dy * weight and z = x * rstd: dx = rstd * (g - z * mean(g z)). */

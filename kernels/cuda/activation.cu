@@ -7,7 +7,8 @@
  * Layout: a thread for every W columns of y.
  * Bound:  memory. Moves each tensor once. */
 template <typename Elem, int W>
-static __global__ void activation_kernel(Tensor y, Tensor x, Activation f, float *amax) {
+static __global__ void activation_kernel(Tensor y, Tensor x, Activation f, float *amax, bool chained) {
+    join_chain(chained);
     Place at = thread_place(y.cols, W);
     Floats<W> value = {};
     if (at.row < y.rows) {
@@ -22,8 +23,8 @@ static __global__ void activation_kernel(Tensor y, Tensor x, Activation f, float
 
 void cuda_activation(Backend *backend, Tensor y, Tensor x, Activation f, float *amax) {
     WITH_TYPE(y.type, WITH_WIDTH(WIDEST<Elem>, fits_width(WIDEST<Elem>, y, x),
-                                 LAUNCH(cuda_of(backend), (activation_kernel<Elem, W>), blocks_over(y.rows, y.cols, W),
-                                        BLOCK, 0, y, x, f, amax)));
+                                 LAUNCH_CHAINED(cuda_of(backend), true, (activation_kernel<Elem, W>),
+                                                blocks_over(y.rows, y.cols, W), BLOCK, 0, y, x, f, amax)));
 }
 
 /* Gives the gradient of the gate, or of the only input. It reads all its inputs before it writes. */

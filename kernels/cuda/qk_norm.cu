@@ -98,25 +98,55 @@ template <typename Elem> DEVICE float block_rstd(const Elem *x, int size, float 
     return rsqrtf(block_sum(squares) / size + eps);
 }
 
-/* The same, with a grid of (rows, heads). If that has one more head, it copies the rest of the row. */
+/* Where a row's columns from `col` on go: to y, to the KV cache, or nowhere. */
+template <typename Elem> DEVICE Elem *destination(Tensor y, const QkNorm &op, int64_t row, int col) {
+    const int cached = col - (int)(y.cols - op.cache.cols);
+    if (!op.cache.data || cached < 0) return element<Elem>(y, {row, col});
+    return op.cache_rows[row] == NONE ? nullptr : element<Elem>(op.cache, {op.cache_rows[row], cached});
+}
+
+/* A thread takes both sides of four of RoPE's pairs, so none reads what another writes. */
+template <typename Elem>
+DEVICE void store_rotated(Elem *to, const Elem *from, const QkNorm &op, NormedHead head, float rstd) {
+    const int half = op.cos_sin.cols / 2;
+    const float *angles = element<float>(op.cos_sin, {blockIdx.x, 0});
+    ALONG_ROW(pair, head.size / 2, 4) {
+        const int i = pair % half, c = 2 * (pair - i) + i;
+        Floats<4> sides[2], cosine = load<4>(angles + i), sine = load<4>(angles + half + i);
+        EACH(side, 2) {
+            Floats<4> gain = load<4>(head.weight + c + side * half);
+            EACH(j, 4) gain.at[j] += op.offset;
+            sides[side] = gain * (rstd * load<4>(from + c + side * half));
+        }
+        store(to + c, sides[0] * cosine - sides[1] * sine);
+        store(to + c + half, sides[1] * cosine + sides[0] * sine);
+    }
+}
+
+/* The same, with a grid of (rows, heads), and with decoding's RoPE and cache write. If the grid has one more head, that
+ * copies the rest of the row. */
 template <typename Elem> static __global__ void qk_norm_by_block_kernel(Tensor y, QkNorm op, bool chained) {
     join_chain(chained);
     const NormedHead head = normed_head(&op, blockIdx.y);
     const Elem *from = element<Elem>(op.x, {blockIdx.x, head.first});
-    Elem *to = element<Elem>(y, {blockIdx.x, head.first});
+    Elem *to = destination<Elem>(y, op, blockIdx.x, head.first);
+    if (!to) return;
     if ((int)blockIdx.y == normed_heads(&op)) {
         ALONG_ROW(c, y.cols - head.first, SPAN) store_slice(to + c, load_slice(from + c));
         return;
     }
     const float rstd = block_rstd(from, head.size, op.eps);
+    if (op.cos_sin.data && head.weight) return store_rotated(to, from, op, head, rstd);
     ALONG_ROW(c, head.size, SPAN) store_slice(to + c, gain_at(op, head, c) * (rstd * load_slice(from + c)));
 }
 
 void cuda_qk_norm(Backend *backend, Tensor y, const QkNorm *op) {
     Cuda *cuda = cuda_of(backend);
     require_slices(op, y);
-    bool copies = y.data != op->x.data;
-    if (takes_blocks(op)) {
+    REQUIRE(fits_width(4, op->cos_sin) && op->cos_sin.cols % SPAN == 0);
+    REQUIRE(!op->cache.data || (op->cache.type == y.type && fits_width(16 / dtype_size(y.type), op->cache)));
+    bool copies = y.data != op->x.data || op->cache.data;
+    if (takes_blocks(op) || op->cos_sin.data || op->cache.data) {
         dim3 grid(y.rows, normed_heads(op) + copies);
         WITH_TYPE(y.type, LAUNCH_CHAINED(cuda, true, qk_norm_by_block_kernel<Elem>, grid, HEAD_BLOCK, 0, y, *op));
         return;

@@ -11,17 +11,17 @@ static Tensor cache_of(const Tape *t, int layer) {
     return tensor_cols(tensor_rows(t->cache, first, t->cache.rows - first), 0, kv_width(t->model->config, layer));
 }
 
-void kv_cache_write(Tape *t, Var *qkv, int layer) {
+Var *kv_cache_write(Tape *t, Var *qkv, int layer) {
     const int32_t *rows = t->scope == SCOPE_IMAGES ? t->inputs.lists[LIST_PLACES]
                                                    : t->inputs.cache_rows[config_kind(t->model->config, layer)];
     if (is_deferred(qkv)) {
         t->fusion.op.cache = cache_of(t, layer);
         t->fusion.op.cache_rows = rows;
-        fusion_launch(t, qkv);
-        return;
+        return fusion_launch(t, qkv);
     }
     Tensor cache = cache_of(t, layer);
     scatter_rows(t, cache, rows, tensor_cols(qkv->value, qkv->value.cols - cache.cols, cache.cols));
+    return qkv;
 }
 
 /* ---- Shared prompts. A fork's keys are its stem's and then its own, so a pass that may have forks gathers each

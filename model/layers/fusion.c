@@ -43,8 +43,7 @@ void fusion_launch_into(Tape *t, Tensor out) {
     tape_drop(t, t->fusion.input);
 }
 
-Var *fusion_launch(Tape *t, Var *y) {
-    if (!is_deferred(y)) return y;
+static Var *launch_matmul(Tape *t, Var *y) {
     FusedLinear *op = &t->fusion.op;
     if (!op->norm.weight.data && !op->adds && !op->scale && !op->activates && !op->cos_sin.data &&
         !op->cache.data) { /* a matmul with no neighbour */
@@ -55,4 +54,20 @@ Var *fusion_launch(Tape *t, Var *y) {
     if (!op->adds) y->value = tape_tensor(t, compute_type(t), cols);
     fusion_launch_into(t, op->adds ? op->out : y->value);
     return y;
+}
+
+/* A norm of heads needs the matmul's whole result, so it takes a second launch, and the RoPE and cache write with it.
+ */
+Var *fusion_launch(Tape *t, Var *y) {
+    if (!is_deferred(y)) return y;
+    QkNorm heads = t->fusion.heads;
+    if (!heads.q_weight.data) return launch_matmul(t, y);
+    SWAP(Tensor, heads.cos_sin, t->fusion.op.cos_sin);
+    SWAP(Tensor, heads.cache, t->fusion.op.cache);
+    heads.cache_rows = t->fusion.op.cache_rows;
+    t->fusion.op.rotated = 0;
+    Var *result = launch_matmul(t, y);
+    heads.x = result->value;
+    RUN(t->backend, qk_norm, heads.x, &heads);
+    return result;
 }

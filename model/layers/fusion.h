@@ -6,6 +6,7 @@
  *     norm_linear + rope + kv_cache_write    linear_out + residual_add
  *     norm_linear + activate                 linear_out + residual_add
  * Under LoRA each of the four has one launch before it, for x A^T.
+ * A QK norm takes a launch after its matmul, in which RoPE and the cache write join it.
  * A post-norm needs whole rows, so it takes a launch after its matmul, in which it also adds to the stream.
  * After the last block, the final norm joins the LM head: head_norm + lm_head_logits.
  * A layer that may be given a deferred Var, and cannot join, calls fusion_launch first. */

@@ -86,8 +86,8 @@ void rope_prepare(Tape *t);
 Var *rope(Tape *t, Var *qkv, int layer);
 /* Multiplies each query by its row of the tape's query_scales. */
 Var *scale_queries(Tape *t, Var *qkv);
-/* It only borrows qkv. */
-void kv_cache_write(Tape *t, Var *qkv, int layer);
+/* Gives qkv back, of which only the queries are then defined. */
+Var *kv_cache_write(Tape *t, Var *qkv, int layer);
 /* (N, H D). Keys and values come from the KV cache if there is one, else from the last columns of the optional `kv`,
  * else from qkv. */
 Var *attention(Tape *t, Var *qkv, Var *kv, int layer);

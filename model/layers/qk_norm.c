@@ -8,12 +8,10 @@ static const Weight *key_weight(const Tape *t, const Node *n) {
     return n->module ? NULL : t->model->blocks[n->layer].key_norm.weight;
 }
 
-static QkNorm describe(const Tape *t, const Node *n) {
+static QkNorm describe(const Tape *t, const Node *n, Tensor x) {
     const Config *c = t->model->config;
-    QkNorm op = {.x = n->in[0]->value,
-                 .q_weight = query_module(t, n)->weight->parts[0],
-                 .eps = c->norm_eps,
-                 .offset = c->norm_offset};
+    QkNorm op = {
+        .x = x, .q_weight = query_module(t, n)->weight->parts[0], .eps = c->norm_eps, .offset = c->norm_offset};
     op.k_weight = key_weight(t, n) ? key_weight(t, n)->parts[0] : op.q_weight;
     LayerKind kind = config_kind(c, n->layer);
     int64_t queries = n->module ? op.x.cols : t->scope == SCOPE_TEXT ? config_query_width(c, kind) : 0;
@@ -24,7 +22,7 @@ static QkNorm describe(const Tape *t, const Node *n) {
 }
 
 static void qk_norm_backward(Tape *t, const Node *n) {
-    QkNorm op = describe(t, n);
+    QkNorm op = describe(t, n, n->in[0]->value);
     Tensor gradient = tape_take_gradient(n->out[0]);
     RUN(t->backend, qk_norm_backward, gradient, gradient_of(query_module(t, n)->weight), gradient_of(key_weight(t, n)),
         &op);
@@ -34,11 +32,16 @@ static void qk_norm_backward(Tape *t, const Node *n) {
 static Var *normalise_heads(Tape *t, Var *x, const Module *module, int layer) {
     Var *y = t->recording ? tape_var(t, tape_tensor(t, x->value.type, x->value.cols)) : tape_in_place(t, x);
     Node node = {.backward = qk_norm_backward, .in = {x}, .out = {y}, .saved = {x}, .module = module, .layer = layer};
-    QkNorm op = describe(t, &node);
+    QkNorm op = describe(t, &node, x->value);
     RUN(t->backend, qk_norm, y->value, &op);
     tape_record(t, node);
     return y;
 }
 
-Var *qk_norm(Tape *t, Var *qkv, int layer) { return normalise_heads(t, fusion_launch(t, qkv), NULL, layer); }
+Var *qk_norm(Tape *t, Var *qkv, int layer) {
+    if (!is_deferred(qkv)) return normalise_heads(t, qkv, NULL, layer);
+    t->fusion.heads = describe(t, &(Node){.layer = layer}, (Tensor){.cols = t->fusion.module->weight->rows});
+    return qkv;
+}
+
 Var *grouped_norm(Tape *t, Var *x, const Module *module) { return normalise_heads(t, x, module, 0); }

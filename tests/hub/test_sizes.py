@@ -1,4 +1,4 @@
-"""The published sizes of the families whose weights we cannot download open here, in the files that transformers writes.
+"""Families whose weights are not at hand open at their published sizes, in the files that transformers writes.
 
 Each folder has a config with the published sizes and settings, and a safetensors file that is a header and a hole. Its
 names and shapes are those that transformers saves for that config. Opening a model matches every one of them.

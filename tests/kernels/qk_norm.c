@@ -108,6 +108,42 @@ static void check(const Target *target, Case c, int trained, bool in_place) {
     expect(target, y, r.y, in_place ? "y, in place" : "y");
 }
 
+/* Heads of D are rotated, whatever the norm spans. Rows go to the cache backwards, and every third goes nowhere. */
+static void check_decoding(const Target *target, Case c, int64_t D, bool rotates, bool caches) {
+    SCRATCH_SCOPE;
+    describe(target, "decoding with heads of %ld, normed over %ld, RoPE %d, cache %d", D, c.D, rotates, caches);
+    Reference r = {c};
+    Tensor dy;
+    QkNorm op = prepare(target, &r, &dy);
+    int64_t cols = r.shape.cols, queries = query_size(c) * c.query_heads, kept = caches ? queries : cols, half = D / 2;
+    if (rotates) op.cos_sin = random_tensor(target, F32, (Shape){c.rows, D}, c.gap, 5);
+    const double *angles = values_of(target, op.cos_sin);
+    for (int64_t n = 0; rotates && n < c.rows; n++) {
+        for (int64_t col = 0; col < queries + c.key_heads * c.D; col++) {
+            if (col % D >= half) continue;
+            double *y = r.y + n * cols + col, a = y[0], b = y[half];
+            const double *angle = angles + n * D + col % D;
+            y[0] = a * angle[0] - b * angle[half];
+            y[half] = b * angle[0] + a * angle[half];
+        }
+    }
+    int32_t *rows = host_scratch(c.rows, sizeof *rows);
+    if (caches) op.cache = random_tensor(target, target->type, (Shape){c.rows + 2, cols - kept}, c.gap, 6);
+    double *want = doubles(c.rows * kept), *want_cache = values_of(target, op.cache);
+    for (int64_t n = 0; n < c.rows; n++) {
+        rows[n] = n % 3 == 1 ? NONE : (int32_t)(c.rows - n);
+        memcpy(want + n * kept, r.y + n * cols, kept * sizeof *want);
+        if (caches && rows[n] != NONE)
+            memcpy(want_cache + rows[n] * op.cache.cols, r.y + n * cols + kept, op.cache.cols * sizeof *want);
+    }
+    op.cache_rows = device_copy(target, rows, c.rows * sizeof *rows);
+    RUN(target->backend, qk_norm, op.x, &op);
+    Tensor y = device_unset(target, target->type, c.rows, kept);
+    RUN(target->backend, copy_rows, &(CopyRows){.to = y, .from = tensor_cols(op.x, 0, kept), .count = c.rows});
+    expect(target, y, want, "y");
+    if (caches) expect(target, op.cache, want_cache, "the cache");
+}
+
 static void check_slopes(const Target *target) {
     describe(target, "finite differences");
     Reference r = {{2, 8, 2, 1, 1, .value_heads = 1, .offset = 1}};
@@ -136,6 +172,11 @@ static void test(const Target *target) {
         for (int trained = 0; trained < 4; trained++) check(target, cases[i], trained, trained == 1);
     if (!too_slow(target)) check(target, (Case){301, 128, 16, 8, 8}, 3, false);
     if (!is_gpu(&target->backend->device)) check(target, (Case){9, 19, 2, 2, 1, 1}, 3, false);
+    check_decoding(target, (Case){4, 128, 4, 2, 2, 8}, 128, true, true);
+    check_decoding(target, (Case){4, 24, 3, 1, 1}, 24, false, true);
+    check_decoding(target, (Case){2, 40, 3, 0, 0}, 40, true, false);
+    check_decoding(target, (Case){5, 512, 2, 1, 0, .value_heads = 1, .offset = 1}, 512, true, true);
+    check_decoding(target, (Case){3, 48, 1, 1, 1, .query_size = 1104}, 24, true, true);
     check_slopes(target);
 }
 

@@ -35,4 +35,14 @@ for family in gpt2 qwen3 gpt-oss; do
     samples $family
 done
 
+# Between them: soft caps and norms on both sides; heads of 512, shared keys and per-layer embeddings; a router with
+# a norm; norms over all heads; a shared expert and the balancing loss; queries scaled by position.
+for family in gemma2 gemma4 gemma4-moe olmo2 qwen2-moe ministral3; do
+    mkdir $family
+    jq '.text_config // . | .hidden_size = 64 | .max_position_embeddings = 1024' \
+        "$MODELS/$family/config.json" >$family/config.json
+    trains $family
+    samples $family
+done
+
 done_testing

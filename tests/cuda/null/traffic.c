@@ -155,12 +155,21 @@ static void qk_norm(Backend *backend, Tensor y, const QkNorm *n) {
     CHARGE(KIND_REST, BYTES(y, n->x), real.qk_norm(backend, y, n));
 }
 
+static void qk_norm_backward(Backend *backend, Tensor dy, Tensor dq_weight, Tensor dk_weight, const QkNorm *n) {
+    CHARGE(KIND_REST, BYTES(n->x) + 2 * BYTES(dy, dq_weight, dk_weight),
+           real.qk_norm_backward(backend, dy, dq_weight, dk_weight, n));
+}
+
 static void scale_rows(Backend *backend, Tensor y, Tensor x, RowFactors f) {
     CHARGE(KIND_REST, BYTES(y, x), real.scale_rows(backend, y, x, f));
 }
 
 static void soft_cap(Backend *backend, Tensor y, Tensor x, float cap) {
     CHARGE(KIND_LOSS, BYTES(y, x), real.soft_cap(backend, y, x, cap));
+}
+
+static void soft_cap_backward(Backend *backend, Tensor dy, Tensor x, float cap) {
+    CHARGE(KIND_LOSS, 2 * BYTES(dy) + BYTES(x), real.soft_cap_backward(backend, dy, x, cap));
 }
 
 static void route(Backend *backend, const Routing *r, Tensor logits) {
@@ -208,8 +217,10 @@ Backend *__wrap_backend_cuda(int ordinal, Error *err) {
     counting.rope_cos_sin = rope_cos_sin;
     counting.rope = rope;
     counting.qk_norm = qk_norm;
+    counting.qk_norm_backward = qk_norm_backward;
     counting.scale_rows = scale_rows;
     counting.soft_cap = soft_cap;
+    counting.soft_cap_backward = soft_cap_backward;
     counting.route = route;
     counting.expert_matmul = expert_matmul;
     counting.combine = combine;
