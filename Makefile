@@ -1,7 +1,7 @@
 # make            ./train and ./generate, with CUDA when nvcc is found
 # make install    what make built, as causal-train and causal-generate, with the manual; make uninstall removes them
 # make dist       a tarball of the last commit
-# make demo       train a small model and sample from it; make demo-vision does so with images
+# make demo       train a small model and sample from it; make demo-vision does so with images, demo-rl by GRPO
 # make test       every test that needs no network; make sanitize runs them under ASan and UBSan
 # make test-hub   real models against transformers; make test-install tries the tarball and a clone on one
 # make bench      our speed beside PyTorch's
@@ -138,7 +138,7 @@ $(BUILD)/tests/model/%.emu: $(BUILD)/tests/model/%.c.o $(WITH_MODELS) $(EMULATOR
 	$(call link,$(EMU_LIBRARIES))
 
 tests_in = $(patsubst %.c,$(BUILD)/%.$(2),$(sort $(wildcard $(1:%=tests/%/*.c))))
-HOST_ONLY := $(filter $(BUILD)/tests/model/hub%,$(call tests_in,model,emu))
+HOST_ONLY := $(filter $(BUILD)/tests/model/hub% $(BUILD)/tests/model/reward%,$(call tests_in,model,emu))
 TESTS := $(call tests_in,base data kernels model,t) $(filter-out $(HOST_ONLY),$(call tests_in,kernels model,emu)) \
     $(EMU_TEST)
 include $(filter-out tests/emulator/%,$(wildcard tests/*/rules.mk))
@@ -152,7 +152,7 @@ second_make = @scripts/install-packages.sh $(1) && $(MAKE) --no-print-directory 
 DEMO_BUILD = $(if $(shell nvidia-smi --list-gpus 2>/dev/null),$(BUILD),build/cpu)
 DEMO_PROGRAMS = $(addprefix $(if $(wildcard build/last),$(DEMO_BUILD),.)/,train generate)
 demo-vision: DEMO_TOOLS := build/draw_shapes
-demo demo-vision:
+demo demo-vision demo-rl:
 	+$(call second_make,build,$(if $(filter build/cpu,$(DEMO_BUILD)),NVCC=) BUILD=$(DEMO_BUILD) $(DEMO_PROGRAMS) $(DEMO_TOOLS))
 	@TRAIN=$(firstword $(DEMO_PROGRAMS)) GENERATE=$(lastword $(DEMO_PROGRAMS)) scripts/$@.sh
 build/draw_shapes: $(BUILD)/scripts/draw_shapes.c.o $(BASE)
@@ -180,8 +180,9 @@ test-install:
 bench: all $(if $(NVCC),$(BUILD)/time_attention)
 	BUILD=$(BUILD) scripts/python.sh scripts/bench/bench.py $(WORKLOADS)
 
-dumps:
+dumps: all
 	for script in scripts/fixtures/dump_*.py; do scripts/python.sh $$script || exit; done
+	scripts/trl.sh scripts/fixtures/trl_objectives.py
 
 lint:
 	@scripts/install-packages.sh lint
@@ -191,7 +192,7 @@ clean:
 	rm -rf build train generate $(TARBALL)
 
 FORCE:
-.PHONY: all train generate install uninstall dist demo demo-vision test test-programs sanitize test-hub test-install bench dumps lint clean FORCE
+.PHONY: all train generate install uninstall dist demo demo-vision demo-rl test test-programs sanitize test-hub test-install bench dumps lint clean FORCE
 .SECONDARY:
 .DELETE_ON_ERROR:
 -include $(shell find $(BUILD) -name '*.d' 2>/dev/null)

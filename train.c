@@ -3,6 +3,7 @@
 #include "base/progress.h"
 #include "base/startup.h"
 #include "cli/train/data.h"
+#include "cli/train/objective.h"
 
 /* clang-format off */
 static TrainArgs args = {
@@ -13,6 +14,8 @@ static TrainArgs args = {
     .weight_decay = NAN, .grad_clip = 1, .dropout = NAN, .loss_scale = 65536,
     .lora_rank = UNSET, .lora_alpha = NAN, .lora_dropout = NAN, .gpus = 1, .rank_timeout_s = 600,
     .micro_batch_tokens = UNSET, .images_per_row = 1,
+    .beta = NAN, .undesirable_weight = NAN, .group_size = UNSET, .max_new_tokens = UNSET, .temperature = NAN,
+    .reward_timeout_s = NAN,
 };
 
 static bool picks_best(void) { return keeps_best(&args); }
@@ -46,7 +49,7 @@ static const Option options[] = {
     {"epochs", "N", "passes over the data (default: 3; up to 10 for a tiny set; 1 if large or from scratch)",
      .real = &args.epochs, .max = 1e6, .may_change = ON_RESUME, .instead_of = "steps"},
     {"max-hours", "H", "save and stop after this long", .real = &args.max_hours, .may_change = ON_RESUME},
-    {"batch-size", "N", "sequences in a step, over all GPUs and micro-batches (default: 4 to 32, by the data's size)",
+    {"batch-size", "N", "sequences, pairs or prompts in a step, over all GPUs (default: 4 to 32, by the data's size)",
      .integer = &args.batch_size, .min = 1},
     {"deterministic", NULL, "reproducible: reruns on a GPU give the same bits, and take longer",
      .flag = &args.deterministic, .may_change = ON_RESUME},
@@ -84,6 +87,28 @@ static const Option options[] = {
     {"dropout", "P", "in place of the config's rates (from scratch 0)", .real = &args.dropout, .max = 0.99},
     {"loss-scale", "X", "where the dynamic loss scale of fp16 mixed precision starts",
      .real = &args.loss_scale, .min = 1, .max = 1e18, .may_change = ON_RESUME},
+
+    {.help = "Post-training (rows with \"chosen\" and \"rejected\" train by DPO, and rows with a \"label\" by KTO)"},
+    {"objective", "auto|sft|dpo|kto|grpo|distillation", "auto follows the rows and flags; sft leaves false rows out",
+     .choice = &args.objective, .may_change = ON_RESUME},
+    {"beta", "X", "how near the first model to stay (default: 0.1 in DPO and KTO; 0 for GRPO's KL term)",
+     .real = &args.beta, .max = 1e3},
+    {"undesirable-weight", "X", "KTO: the weight of a row whose label is false (default 1)",
+     .real = &args.undesirable_weight, .min = 1e-6, .max = 1e6},
+    {"reward", "none|exact|number", "GRPO: reward an answer that equals the row's own, or whose last number does",
+     .choice = &args.reward},
+    {"reward-command", "CMD", "GRPO: a shell command that reads a JSON line for each sample, and answers with a number",
+     .string = &args.reward_command, .may_change = PER_MACHINE},
+    {"reward-timeout", "SECONDS", "how long it may take over one answer (default 300)",
+     .real = &args.reward_timeout_s, .min = 1e-3, .may_change = ON_RESUME},
+    {"teacher", "DIR|HUB_ID", "distillation: learn this model's probabilities, on the rows' answers or on sampled ones",
+     .string = &args.teacher, .may_change = PER_MACHINE},
+    {"teacher-quantize", "none|int8|nf4", "hold its matrices in few bits", .choice = &args.teacher_quantize},
+    {"group-size", "N", "answers sampled for each prompt (default: 8 in GRPO; 1 in distillation)",
+     .integer = &args.group_size, .min = 1, .max = MAX_SAMPLES},
+    {"max-new-tokens", "N", "the longest sampled answer (default 512)", .integer = &args.max_new_tokens, .min = 1},
+    {"temperature", "X", "of sampling, and of the logits in the loss (default 1)",
+     .real = &args.temperature, .min = 0.01, .max = 100},
 
     {.help = "LoRA"},
     {"lora-rank", "N", "train an adapter of this rank, and freeze the model", .integer = &args.lora_rank, .max = 4096},
@@ -146,6 +171,11 @@ static const Term hints[] = {
     {"--logging-steps --report-to --logging-dir", "--out gets metrics.jsonl and events for TensorBoard"},
     {"--use-peft --rank --lora-r --lora-target-modules --target-modules", "use --lora-rank and --lora-targets"},
     {"--lora-modules-to-save --trainable-token-indices", "see --add-tokens; a PEFT adapter that has these trains on"},
+    {"--num-generations --max-completion-length", "use --group-size and --max-new-tokens"},
+    {"--reward-funcs --reward-model --reward-model-name-or-path", "use --reward, or --reward-command for your own"},
+    {"--ref-model --precompute-ref-log-probs", "the reference is --model, whose scores are worked out once"},
+    {"--teacher-model --teacher-model-name-or-path", "use --teacher"},
+    {"--use-vllm --vllm-mode", "answers are sampled from the weights that train, by our own engine"},
     {"--fsdp --deepspeed --nproc-per-node --num-processes", "use --gpus, and for FSDP or ZeRO-3 --shard-weights"},
     {0},
 };
@@ -161,6 +191,8 @@ static const Manual manual = {
         "Pretrains or fine-tunes (SFT) a language or vision-language model, in full or with LoRA, on the CPU or GPUs. "
         "A Hugging Face model folder goes in, and --out becomes one, with a model card, metrics, a chart and the "
         "checkpoints beside the model. A run that was stopped goes on when the same command is given --resume.",
+        "It also trains on preferences (DPO, KTO), on rewards (GRPO) and on a teacher (distillation). The rows and the "
+        "flags choose which.",
         "A dataset is text files, llm.c .bin token shards, or rows in JSON Lines, CSV or TSV with "
         " \"messages\", with \"prompt\" and "
         "\"completion\", with \"text\", or with \"input_ids\". --show-data 3 prints what would be learned from them.",
@@ -179,6 +211,8 @@ static const Manual manual = {
         {"--model HuggingFaceTB/SmolLM2-135M-Instruct --data chats.jsonl --out tuned", "Fine-tune on conversations:"},
         {"--model tuned --data chats.jsonl --val-split 0.1 --lora-rank 16 --out adapter",
          "Train an adapter, and validate on a tenth of the rows:"},
+        {"--model tuned --data sums.jsonl --chat --reward number --out reasoner",
+         "Reward the answers whose last number is right:"},
         {"--model openai-community/gpt2 --from-scratch --data shard_*.bin --gpus 8 --out gpt2 --resume",
          "Pretrain on eight GPUs, or go on doing so:"},
         {0}},
@@ -213,6 +247,9 @@ static void check_all_can_read(Strings paths) {
 
 static void check_usage(void) {
     bool splits = !isnan(args.val_split);
+    objective_check_usage(&args);
+    if ((args.teacher || has_reward(&args)) && (only_merges() || only_converts()))
+        usage_error("a --teacher or a reward does nothing with --steps 0");
     if (args.measure_vram) return;
     if (args.plan_for) usage_error("--plan-for goes with --measure-vram");
     if (shows_data() && args.eval_only) usage_error("give --show-data or --eval-only, not both");
@@ -234,6 +271,12 @@ static void check_usage(void) {
     if (args.gpus == 1 || !trains()) return;
     check_all_can_read(args.data);
     check_all_can_read(args.val_data);
+}
+
+/* A file of options may be a stranger's, as a published train_settings.json is. */
+static void check_command_was_typed(char **argv) {
+    while (*argv && !BYTES_START_WITH(bytes_of(*argv), "--reward-command")) argv++;
+    if (args.reward_command && !*argv) usage_error("--reward-command runs a program, so --config cannot give it");
 }
 
 /* Only training takes several ranks. Rank 0 does any other job alone. */
@@ -270,6 +313,7 @@ int main(int argc, char **argv) {
     startup_begin(argv);
     options_parse(&command, argc, argv);
     if (args.resume && args.out && trains()) record_inherit_defaults(&command, args.out);
+    check_command_was_typed(argv);
     check_usage();
     Error err = {0};
     SetupRequest request = {

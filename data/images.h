@@ -36,3 +36,7 @@ static inline int32_t slots_of(const Processor *processor, TileGrid grid) {
     return processor->placement == PLACE_MARKED ? 1 : grid.count;
 }
 static inline int32_t slot_tokens(const Processor *processor) { return MAX(processor->tile_tokens, 1); }
+/* Just past the last token that stands for an image; 0 with none. */
+static inline int32_t images_end(const Images *images, const Processor *processor) {
+    return images->slots.count ? images->slots.at[images->slots.count - 1] + slot_tokens(processor) : 0;
+}

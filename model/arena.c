@@ -54,8 +54,13 @@ bool arena_reserve(Arena *arena, Backend *backend, const char *what, Error *err)
     return true;
 }
 
+void arena_borrow(Arena *arena, void *memory, size_t bytes) {
+    arena_destroy(arena);
+    *arena = (Arena){.base = memory, .reserved = bytes};
+}
+
 void arena_destroy(Arena *arena) {
-    if (arena->base) RUN(arena->backend, release, arena->base, arena->reserved);
+    if (arena->backend) RUN(arena->backend, release, arena->base, arena->reserved);
     free(arena->taken.at);
     *arena = (Arena){0};
 }

@@ -14,7 +14,7 @@ typedef struct {
 typedef struct {
     Array(Allocation) taken; /* by offset */
     size_t peak;
-    Backend *backend; /* this and the rest are set once it is reserved */
+    Backend *backend; /* this and the rest are set once it is reserved; it is NULL if they are borrowed */
     char *base;
     size_t reserved;
 } Arena;
@@ -29,5 +29,7 @@ void arena_give(Arena *arena, const void *memory);
 size_t arena_footprint(const Arena *arena, const Device *device);
 /* Forgets what was taken and backs the peak with zeroed memory. `what` names it in the error. */
 bool arena_reserve(Arena *arena, Backend *backend, const char *what, Error *err);
+/* Forgets what was taken and backs `bytes` with memory that stays the caller's, and may hold anything. */
+void arena_borrow(Arena *arena, void *memory, size_t bytes);
 /* Leaves it zeroed, and so measuring again. */
 void arena_destroy(Arena *arena);

@@ -13,7 +13,7 @@ refuse() {
 
 # The manual, with the files that its examples read, laid out as here so that its links and paths hold.
 documents() {
-    find README.md CHANGELOG.md LICENSE docs data/samples scripts/shapes scripts/to_rows.py "$@"
+    find README.md CHANGELOG.md LICENSE docs data/samples scripts/rewards scripts/shapes scripts/to_rows.py "$@"
 }
 
 check_build() {
@@ -33,6 +33,7 @@ install_all() {
         printf '%s\n' "$page" | install -D -m 644 -- /dev/stdin "$root/share/man/man1/causal-$program.1"
     done
     documents -type f | while IFS= read -r file; do install -D -m 644 -- "$file" "$manual/$file"; done
+    chmod 755 -- "$manual"/scripts/rewards/*
     echo "Installed causal-train and causal-generate in $root/bin, $(head -n 1 build/last)"
 }
 

@@ -19,6 +19,10 @@ static const Panel panels[] = {
     {580, 680, 3, {{CURVE_GRAD_NORM, "gradient norm", "#7c3aed"}}},
 };
 
+/* In place of the first, since GRPO's loss is near 0 whatever the model has learned. */
+static const Panel rewards = {
+    44, 360, 6, {{CURVE_REWARD, "reward", "#2563eb"}, {CURVE_VAL_REWARD, "validation reward", "#ea580c"}}};
+
 /* A long curve is drawn through the means of its chunks. */
 static Curve thinned(Curve curve) {
     Curve result = {0};
@@ -103,7 +107,8 @@ void chart_draw(const History *history, FILE *file) {
             "font-size=\"13\" fill=\"#374151\">\n"
             "<rect width=\"100%%\" height=\"100%%\" fill=\"white\"/>\n",
             WIDTH, HEIGHT);
-    for (size_t i = 0; i < COUNT(panels); i++) draw_panel(file, &panels[i], history, steps);
+    for (size_t i = 0; i < COUNT(panels); i++)
+        draw_panel(file, !i && history->curves[CURVE_REWARD].count ? &rewards : &panels[i], history, steps);
     fprintf(file, "<text x=\"%d\" y=\"%d\" text-anchor=\"middle\">step</text>\n</svg>\n", (LEFT + RIGHT) / 2,
             HEIGHT - 6);
 }

@@ -1,6 +1,7 @@
 #include "cli/train/data.h"
 
 #include "base/progress.h"
+#include "cli/train/objective.h"
 
 /* ---- Reading ---- */
 
@@ -29,14 +30,52 @@ static bool check_flags_are_used(const TrainRun *run, DataKinds one, DataKinds o
            refuse_idle("--encoding", "token shards are not text", false, run->err);
 }
 
+static bool set_limits(TrainRun *run) {
+    const TrainArgs *a = run->args;
+    run->encoder = setup_encode_context(run->setup);
+    run->encoder.uses = objective_row_uses(a);
+    run->row_limit = run->setup->config.context;
+    if (run->teacher.args.model &&
+        !teacher_limit_reading(&run->teacher, run->setup, &run->encoder, &run->row_limit, run->err))
+        return false;
+    if (a->seq_len > run->row_limit)
+        return fail(run->err, a->teacher, 0, "--seq-len %d is more than the teacher's context of %d", (int)a->seq_len,
+                    run->row_limit);
+    if (a->seq_len != UNSET) run->row_limit = (int32_t)a->seq_len;
+    return true;
+}
+
+static Dataset *read_files(TrainRun *run, Strings paths) {
+    return dataset_open(paths, &run->encoder, run->args->seq_len == UNSET ? 0 : run->row_limit, run->row_limit,
+                        run->err);
+}
+
+/* The files whose rows choose the objective. */
+static Dataset *read_first_files(TrainRun *run, Strings paths) {
+    Dataset *data = read_files(run, paths);
+    if (!data || !objective_drops_labels(run->args, dataset_kinds(data))) return data;
+    dataset_free(data);
+    for (size_t i = 0; i < paths.count; i++)
+        if (is_read_once(paths.at[i]))
+            fail(run->err, NULL, 0,
+                 "KTO needs a \"label\" on every row; to leave out the false ones instead, give --objective sft");
+    if (failed(run->err)) return NULL;
+    note("only some rows have a \"label\", so this is SFT and not KTO, and they are read again");
+    run->encoder.uses.labels = false;
+    return read_files(run, paths);
+}
+
 bool data_open(TrainRun *run) {
     const TrainArgs *a = run->args;
     Error *err = run->err;
-    EncodeContext encoder = setup_encode_context(run->setup);
-    int32_t seq_len = a->seq_len == UNSET ? 0 : (int32_t)a->seq_len, context = run->setup->config.context;
     bool reads_data = !(a->eval_only && a->val_data.count);
-    if (reads_data && !(run->data = dataset_open(a->data, &encoder, seq_len, context, err))) return false;
-    if (a->val_data.count) run->validation = dataset_open(a->val_data, &encoder, seq_len, context, err);
+    Dataset **first = reads_data ? &run->data : &run->validation;
+    if (!set_limits(run) || !(*first = read_first_files(run, reads_data ? a->data : a->val_data))) return false;
+    if (!objective_choose(run, *first, &run->encoder.uses) ||
+        !objective_check_rows(run, *first, reads_data ? "--data" : "--val-data"))
+        return false;
+    if (reads_data && a->val_data.count && (run->validation = read_files(run, a->val_data)))
+        objective_check_rows(run, run->validation, "--val-data");
     if (!isnan(a->val_split)) run->validation = dataset_split(run->data, a->val_split, err);
     if (failed(err)) return false;
 
@@ -84,14 +123,14 @@ static void note_mixture(const TrainRun *run) {
 bool data_order(TrainRun *run) {
     const TrainArgs *a = run->args;
     Order *order = &run->order;
-    *order = (Order){.count = dataset_count(run->data),
+    *order = (Order){.count = dataset_examples(run->data),
                      .batch_size = run->settings.batch_size,
                      .seed = run->setup->args->seed,
                      .shuffle = !a->no_shuffle};
     int64_t first = 0;
     for (const char *list = a->data_weights; list && *list;) {
         size_t path = order->mixture.count;
-        int64_t end = dataset_path_end(run->data, path);
+        int64_t end = dataset_path_end(run->data, path) / dataset_example_size(run->data);
         if (end == first) return fail(run->err, a->data.at[path], 0, "it has a weight, but no sequence to train on");
         PUSH(&order->mixture, (MixturePart){first, end - first, next_weight(&list)});
         first = end;

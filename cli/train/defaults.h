@@ -5,10 +5,12 @@
 #include "base/common.h"
 
 typedef struct {
-    int64_t sequences; /* in the training data */
-    int32_t width;     /* the model's hidden size */
-    double lora_alpha; /* 0 without an adapter */
+    int64_t examples;   /* in the training data */
+    int64_t group_size; /* 0 unless answers are sampled */
+    int32_t width;      /* the model's hidden size */
+    double lora_alpha;  /* 0 without an adapter */
     bool from_scratch, new_projector, muon;
+    bool compares; /* answers with one another: DPO, KTO and GRPO */
 } Job;
 
 typedef struct {

@@ -9,7 +9,8 @@ static const double NOTABLE = 0.02;
 static const double LAST_STRETCH = 0.15;
 
 void history_add(History *history, const char *metric, Point point) {
-    static const char *const names[CURVE_COUNT] = {"loss", "val_loss", "val_accuracy", "lr", "grad_norm"};
+    static const char *const names[CURVE_COUNT] = {"loss",      "val_loss", "val_accuracy", "lr",
+                                                   "grad_norm", "reward",   "val_reward",   "val_reward_accuracy"};
     for (CurveKind kind = 0; kind < CURVE_COUNT; kind++)
         if (!strcmp(metric, names[kind]) && isfinite(point.value)) PUSH(&history->curves[kind], point);
 }
@@ -34,7 +35,7 @@ static float start_of_last_stretch(Curve rates) {
 
 void history_note_trend(const History *history, bool keeps_best) {
     Curve losses = history->curves[CURVE_VAL_LOSS];
-    if (!losses.count) return;
+    if (!losses.count || history->curves[CURVE_VAL_REWARD].count) return; /* a reward has no scale that we know */
     float stretch = start_of_last_stretch(history->curves[CURVE_RATE]);
     Point last = losses.at[losses.count - 1], best = last, earlier = losses.at[0];
     for (size_t i = 0; i < losses.count; i++) {

@@ -8,7 +8,17 @@ typedef struct {
 } Point;
 typedef Array(Point) Curve;
 
-typedef enum { CURVE_LOSS, CURVE_VAL_LOSS, CURVE_VAL_ACCURACY, CURVE_RATE, CURVE_GRAD_NORM, CURVE_COUNT } CurveKind;
+typedef enum {
+    CURVE_LOSS,
+    CURVE_VAL_LOSS,
+    CURVE_VAL_ACCURACY,
+    CURVE_RATE,
+    CURVE_GRAD_NORM,
+    CURVE_REWARD,
+    CURVE_VAL_REWARD,
+    CURVE_VAL_REWARD_ACCURACY,
+    CURVE_COUNT
+} CurveKind;
 
 /* Starts zeroed. */
 typedef struct {

@@ -5,6 +5,7 @@
 #include "base/interrupt.h"
 #include "base/progress.h"
 #include "cli/train/disk.h"
+#include "cli/train/reference_file.h"
 #include "cli/train/validation.h"
 
 #include <inttypes.h>
@@ -51,16 +52,19 @@ static json_object *take_step(TrainRun *run, int64_t number) {
     if (failed(run->err)) return NULL;
     pass_on_signal(run);
 
-    double seconds = now() - started, loss = outcome.loss_sum / (double)trainer->targets;
+    double seconds = now() - started, loss = evaluation_loss(trainer->scores);
     if (!isfinite(loss)) stop_for(run, number, "loss");
     if (!isfinite(outcome.gradient_norm) && !outcome.skipped) stop_for(run, number, "gradient norm");
-    if (failed(run->err)) return NULL;
+    if (failed(run->err) ||
+        !sample_log_add(&run->output.samples, number, run->sampler.samples.at, run->sampler.samples.count, run->err))
+        return NULL;
     if (outcome.skipped)
         note("step %" PRId64 ": skipped, as the gradients overflowed at a loss scale of %g", number, loss_scale);
 
     json_object *line = json_object_new_object();
     json_put_integer(line, "step", number);
     json_put_float(line, "loss", loss);
+    trainer->objective->report(trainer, TAPE_TRAIN, trainer->scores, line);
     json_put_float(line, "grad_norm", outcome.gradient_norm);
     json_put_float(line, "lr", rate);
     json_put_integer(line, "tokens", trainer->tokens);
@@ -120,10 +124,16 @@ static double metric(json_object *line, const char *key) {
     return json_object_get_double(json_object_object_get(line, key));
 }
 
+/* GRPO's loss is near 0 whatever the model has learned. */
+static const char *headline_of(json_object *metrics) {
+    return json_object_object_get(metrics, "reward") ? "reward" : "loss";
+}
+
 static bool report(TrainRun *run, Progress *progress, json_object *metrics) {
     int64_t step = run->train_state.step;
     if (is_due(step, run->args->sample_every)) preview_show(&run->preview, step);
-    progress_update(progress, step, "loss %.4f  lr %.2e  %s tokens/s", metric(metrics, "loss"), metric(metrics, "lr"),
+    progress_update(progress, step, "%s %.4f  lr %.2e  %s tokens/s", headline_of(metrics),
+                    metric(metrics, headline_of(metrics)), metric(metrics, "lr"),
                     count_label(metric(metrics, "tokens_per_s")).text);
     if (run->setup->args->json) puts(json_one_line(metrics));
     fflush(stdout);
@@ -148,7 +158,7 @@ static bool save_checkpoint(TrainRun *run) {
     Error cause = {0};
     bool fits = make_room(run, disk_checkpoint_bytes(&run->model) + disk_model_bytes(&run->export));
     if (failed(run->err)) return false;
-    if (fits && metrics_sync(&run->output.metrics, run->err) &&
+    if (fits && output_sync(&run->output, run->err) &&
         checkpoint_save(run->args->out, &run->trainer, run->export, run->train_state, &cause)) {
         run->has_checkpoint = true;
         note("step %" PRId64 ": saved a checkpoint", step);
@@ -191,11 +201,14 @@ static void stop_early(TrainRun *run, bool can_resume) {
 /* Bad input must not cost the run its steps. If validation met it, this step was taken and has metrics. */
 static void keep_steps_taken(TrainRun *run, Progress *progress, int64_t first, json_object *metrics) {
     Error *cause = run->err, saving = {0};
+    bool is_image = !guard_tripped() && !run->sampler.reward_failed;
     run->train_state.step -= !metrics;
     run->err = &saving;
     if (run->train_state.step > first && (!metrics || report(run, progress, metrics)) && save_checkpoint(run))
-        note("to go on, %s and run this again with --resume", guard_tripped() ? "put the file back" : "mend the image");
-    if (!guard_tripped() && !failed(&saving)) record_let_images_change(run->args->out, &saving);
+        note("to go on, %s and run this again with --resume", guard_tripped() ? "put the file back"
+                                                              : is_image      ? "mend the image"
+                                                                              : "mend the reward command");
+    if (is_image && !failed(&saving)) record_let_images_change(run->args->out, &saving);
     if (failed(&saving)) note("%s", saving.message);
     run->err = cause;
 }
@@ -272,7 +285,8 @@ void run_loop(TrainRun *run, const char *checkpoint) {
     run->ranks->stepping = true;
     if (!ranks_rank(run->ranks)) {
         run->has_checkpoint = checkpoint != NULL;
-        if (output_open(&run->output, &run->record, checkpoint, run->train_state.step, run->err)) take_steps(run);
+        if (output_open(&run->output, &run->record, checkpoint, run->train_state.step, run->err) && reference_save(run))
+            take_steps(run);
         ask_others(run, (RankCommand){ASK_END});
         return;
     }

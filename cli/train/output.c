@@ -18,19 +18,21 @@
 static const struct {
     const char *live, *aside;
 } live_files[] = {
-    {RECORD_NAME, RECORD_NAME ASIDE},
-    {METRICS_NAME, METRICS_NAME ASIDE},
-    {CHART_NAME, CHART_NAME ASIDE},
-    {EVENTS_NAME, "events" ASIDE}, /* where TensorBoard does not read it */
+    {RECORD_NAME, RECORD_NAME ASIDE},   {METRICS_NAME, METRICS_NAME ASIDE},
+    {CHART_NAME, CHART_NAME ASIDE},     {EVENTS_NAME, "events" ASIDE}, /* where TensorBoard does not read it */
+    {SAMPLES_NAME, SAMPLES_NAME ASIDE},
 };
+
+/* In a run that writes no samples, a file of that name may be the user's. */
+static size_t live_count(const TrainOutput *output) { return COUNT(live_files) - !output->logs_samples; }
 
 typedef enum { SET_ASIDE, BRING_BACK, FORGET } Move;
 
 /* If one is aside already, it was put there by a run that was killed before it saved anything.
  * It allocates nothing, since it also runs when memory has run out. */
 static bool move_live_files(const TrainOutput *output, Move move, Error *err) {
-    for (size_t turn = 0; turn < COUNT(live_files) && !failed(err); turn++) {
-        size_t i = move == FORGET ? COUNT(live_files) - 1 - turn : turn; /* the record says whose they are */
+    for (size_t turn = 0; turn < live_count(output) && !failed(err); turn++) {
+        size_t i = move == FORGET ? live_count(output) - 1 - turn : turn; /* the record says whose they are */
         char live[PATH_MAX], aside[PATH_MAX];
         snprintf(live, sizeof live, "%s/%s", output->folder, live_files[i].live);
         snprintf(aside, sizeof aside, "%s/%s", output->folder, live_files[i].aside);
@@ -64,10 +66,14 @@ static json_object *files_written(const TrainOutput *output, const char *name) {
 bool output_commit(TrainOutput *output, Error *err) {
     tentative = NULL;
     json_object *ours = files_written(output, RECORD_NAME ASIDE);
-    for (size_t i = 0; !ours && i < COUNT(live_files) && !failed(err); i++)
+    for (size_t i = 0; !ours && i < live_count(output) && !failed(err); i++)
         leftover_keep(output->folder, live_files[i].aside, live_files[i].live, err);
     json_object_put(ours);
     return move_live_files(output, FORGET, err);
+}
+
+bool output_sync(TrainOutput *output, Error *err) {
+    return metrics_sync(&output->metrics, err) && sample_log_sync(&output->samples, err);
 }
 
 bool output_holds_other_model(const TrainOutput *output) {
@@ -96,7 +102,7 @@ static bool complete_save(TrainOutput *output, Staging *files, Error *err) {
 bool output_save(TrainOutput *output, const Record *record, const Export *export, int64_t step, double val_loss,
                  Error *err) {
     Staging staging = {.folder = output->folder};
-    if (!metrics_sync(&output->metrics, err)) return false;
+    if (!output_sync(output, err)) return false;
     if (export && export_stage(export, &staging, err)) {
         saved_model_clear(&output->saved);
         output->saved = (SavedModel){.step = step, .val_loss = val_loss};
@@ -192,6 +198,7 @@ static bool remove_unfinished_files(const TrainOutput *output, Error *err) {
 
 bool output_open(TrainOutput *output, const Record *record, const char *checkpoint, int64_t step, Error *err) {
     if (!output->listing && !make_folder(output, err)) return false;
+    output->logs_samples = record->settings->objective.samples;
     tentative = output->earlier ? NULL : output;
     at_quick_exit(bring_back); /* see exit_for_lack_of */
     if (tentative && !move_live_files(output, SET_ASIDE, err)) return false;
@@ -202,12 +209,15 @@ bool output_open(TrainOutput *output, const Record *record, const char *checkpoi
         opening.replaces = files_written(output, tentative ? RECORD_NAME ASIDE : RECORD_NAME);
     record_stage(&opening, &output->saved, &staging, err);
     json_object_put(opening.replaces);
-    return staging_finish(&staging, err) && metrics_open(&output->metrics, output->folder,
-                                                         (double)record->started / MICROSECONDS, checkpoint, step, err);
+    return staging_finish(&staging, err) &&
+           metrics_open(&output->metrics, output->folder, (double)record->started / MICROSECONDS, checkpoint, step,
+                        err) &&
+           (!output->logs_samples || sample_log_open(&output->samples, output->folder, step, err));
 }
 
 void output_close(TrainOutput *output) {
     metrics_close(&output->metrics);
+    sample_log_close(&output->samples);
     bring_back();
     if (output->listing) closedir(output->listing);
     json_object_put(output->earlier);

@@ -8,6 +8,7 @@
 #include "cli/train/export.h"
 #include "cli/train/metrics.h"
 #include "cli/train/record.h"
+#include "cli/train/samples.h"
 
 #include <dirent.h>
 
@@ -16,8 +17,9 @@ typedef struct {
     json_object *earlier; /* with --resume: the record of the run that began here, if one did */
     SavedModel saved;     /* by this run */
     DIR *listing;         /* which holds the lock */
-    bool resume, overwrite;
+    bool resume, overwrite, logs_samples;
     Metrics metrics;
+    SampleLog samples;
 } TrainOutput;
 
 /* Refuses a folder that holds other work, or that another run is using. It changes nothing, except that with `resume`
@@ -26,6 +28,8 @@ bool output_inspect(TrainOutput *output, const char *folder, bool resume, bool o
 /* Makes the folder, saves the record and starts the metrics: afresh, or after the step of the folder `checkpoint`. */
 bool output_open(TrainOutput *output, const Record *record, const char *checkpoint, int64_t step, Error *err);
 
+/* Puts the metrics and the samples on disk. */
+bool output_sync(TrainOutput *output, Error *err);
 /* The run has saved something, so the record and metrics of the one before it can go. */
 bool output_commit(TrainOutput *output, Error *err);
 /* Whether there is a model here that this run did not save. */

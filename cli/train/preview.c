@@ -17,9 +17,9 @@ static void keep_images_before(Images *images, const Processor *processor, int32
 
 /* All before the first target. If that is one token, then a few more, or all up to the end of the images. */
 static int32_t prompt_length(Labelled s, const Processor *processor) {
-    int32_t given = 1, with_image = end_of_images(&s.images, processor);
-    while (s.labels[given] == NONE) given++;
-    if (given == 1) given = with_image ? with_image : MIN(DOCUMENT_PROMPT, s.count / 2);
+    int32_t given = 1, with_image = images_end(&s.images, processor);
+    while (given < s.count && s.labels[given] == NONE) given++;
+    if (given == 1 && given < s.count) given = with_image ? with_image : MIN(DOCUMENT_PROMPT, s.count / 2);
     return MAX(with_image ? given : MIN(given, LONGEST_PROMPT), s.images.prefix);
 }
 
@@ -52,7 +52,7 @@ void preview_show(Preview *s, int64_t step) {
     while (engine_unfinished(&s->engine)) engine_step(&s->engine);
 
     Text text = {0};
-    int32_t after_images = sequence.prompt_count - end_of_images(&s->images, &s->setup->config.processor);
+    int32_t after_images = sequence.prompt_count - images_end(&s->images, &s->setup->config.processor);
     int32_t shown = MIN(after_images, PROMPT_TOKENS_SHOWN);
     const int32_t *answer = sequence.tokens.at + sequence.prompt_count;
     append_tokens(&text, s->setup->tokenizer, answer - shown, shown, false, stderr);

@@ -44,6 +44,7 @@ static json_object *record_to_json(const Record *record) {
     json_put_integer(json, RECORD_FORMAT_KEY, STATE_FORMAT);
     json_put_integer(json, "started", record->started);
     put_fingerprint(json, "model_fingerprint", record->model_fingerprint);
+    put_fingerprint(json, "teacher_fingerprint", record->teacher_fingerprint);
     put_fingerprint(json, "data_fingerprint", record->data_fingerprint);
     put_fingerprint(json, "val_fingerprint", record->val_fingerprint);
     put_fingerprint(json, RECORD_IMAGES_KEY, record->image_fingerprint);
@@ -71,7 +72,8 @@ static bool is_private(const Option *option, const char *value) {
     if (!strcmp(option->value, "JSON")) return !has_only_switches(value);
     if (!strcmp(option->value, "FIELD=NAME")) return strstr(value, "\"system=") && strchr(value, '{');
     bool is_path = strstr(option->value, "FILE") || strstr(option->value, "DIR");
-    return is_path ? !(strchr(option->value, '|') && is_public_name(value)) : !strcmp(option->value, "TEXT");
+    return is_path ? !(strchr(option->value, '|') && is_public_name(value))
+                   : !strcmp(option->value, "TEXT") || !strcmp(option->value, "CMD");
 }
 
 static bool is_planned(const Option *option) {
@@ -139,6 +141,7 @@ uint64_t record_fingerprint(const Record *record) {
 
 char *record_describe(const Record *record, const char *between_lines) {
     static const char *const lines[][6] = {
+        {"beta", "undesirable-weight", "group-size", "max-new-tokens", "temperature"},
         {"steps", "epochs", "batch-size", "seq-len", "dropout", "seed"},
         {"lr", "lr-schedule", "warmup-steps"},
         {"optimizer", "beta1", "beta2", "eps", "weight-decay", "grad-clip"},
@@ -147,8 +150,10 @@ char *record_describe(const Record *record, const char *between_lines) {
     };
     json_object *json = record_to_json(record);
     Text text = {0};
+    ObjectiveKind objective = record->settings->objective.kind;
+    if (objective > OBJECTIVE_SFT) text_printf(&text, "objective %s", objective_word(objective));
     for (size_t line = 0; line < COUNT(lines); line++) {
-        const char *separator = line ? between_lines : "";
+        const char *separator = !text.count ? "" : line ? between_lines : ", ";
         for (size_t i = 0; i < COUNT(*lines) && lines[line][i]; i++) {
             const char *name = lines[line][i];
             if (!json_object_object_get(json, name)) continue;
@@ -178,14 +183,16 @@ Json record_open(const char *folder, const char *name, Error *err) {
 
 /* Whatever is wrong with the record is reported later, once the folder is ours. */
 void record_inherit_defaults(const Command *command, const char *folder) {
-    static const char *const names[] = {"steps", "batch-size",  "eval-every",   "optimizer",
-                                        "lr",    "lr-schedule", "warmup-steps", "beta1",
-                                        "beta2", "eps",         "weight-decay", "grad-clip"};
+    static const char *const names[] = {
+        "steps",      "batch-size",     "eval-every", "optimizer",    "lr",        "lr-schedule", "warmup-steps",
+        "beta1",      "beta2",          "eps",        "weight-decay", "grad-clip", "beta",        "undesirable-weight",
+        "group-size", "max-new-tokens", "temperature"};
     Error err = {0};
     Json stored = record_open(folder, RECORD_NAME, &err), inherited = stored;
     inherited.object = json_object_new_object();
     for (size_t i = 0; i < COUNT(names); i++)
         json_object_object_add(inherited.object, names[i], json_object_get(json_get(stored, names[i])));
+    json_put_string(inherited.object, "objective", json_string(stored, "objective", "sft")); /* once the only one */
     if (!failed(&err)) options_fill_in(command, inherited);
     json_object_put(inherited.object);
     json_close(stored);
@@ -258,6 +265,8 @@ bool record_check_same_run(const Record *record, json_object *stored, Error *err
     check_options(record->settings->command, stored, now, false, err);
     if (!replaced_its_model && !same(stored, now, "model_fingerprint"))
         fail(err, NULL, 0, "cannot resume: --model is not the model that the run here began with");
+    if (!same(stored, now, "teacher_fingerprint"))
+        fail(err, NULL, 0, "cannot resume: --teacher is not the model that the run here began with");
     if (!same(stored, now, "data_fingerprint"))
         fail(err, NULL, 0,
              "cannot resume: --data gives other sequences than before: its files, --seq-len, the tokenizer, "

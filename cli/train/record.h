@@ -18,6 +18,7 @@ typedef struct {
     const char *dtype;
     int64_t started;                                               /* the run's identity: microseconds since 1970 */
     uint64_t model_fingerprint, data_fingerprint, val_fingerprint; /* 0 where there is no such dataset */
+    uint64_t teacher_fingerprint;                                  /* 0 with none */
     uint64_t sample_fingerprint;                                   /* what format 1 had for the model's */
     bool trains_untrained_tokens;                                  /* which a run that began in format 1 did not */
     json_object *replaces;      /* optional, until the first save: the files that earlier runs wrote here */

@@ -4,6 +4,8 @@
 #include "base/progress.h"
 #include "cli/train/data.h"
 #include "cli/train/disk.h"
+#include "cli/train/objective.h"
+#include "cli/train/reference_file.h"
 #include "cli/train/show_data.h"
 #include "cli/train/tokens.h"
 #include "cli/train/validation.h"
@@ -26,14 +28,21 @@ void run_close(TrainRun *run) {
     export_close(&run->export);
     preview_close(&run->preview);
     trainer_close(&run->trainer);
+    objective_close(run);
     model_close(&run->model);
     free(run->order.mixture.at);
     dataset_free(run->data);
     dataset_free(run->validation);
 }
 
+/* The teacher comes first, as the model that is opened last decides how the CPU rounds. */
+static bool open_models(TrainRun *run, ModelUse use) {
+    return (!run->args->teacher || teacher_open(&run->teacher, run->setup, run->args, run->err)) &&
+           setup_open_model(&run->model, run->setup, use, run->err);
+}
+
 static bool open_model_to_run(TrainRun *run) {
-    return setup_open_device(run->setup, run->err) && setup_open_model(&run->model, run->setup, USE_TO_RUN, run->err);
+    return setup_open_device(run->setup, run->err) && open_models(run, USE_TO_RUN);
 }
 
 static bool open_text(TrainRun *run) {
@@ -45,27 +54,33 @@ static bool open_data(TrainRun *run) { return open_text(run) && data_open(run); 
 /* A resumed run keeps its micro-batch if that fits and no other is asked for. */
 static bool plan_memory(TrainRun *run, const Dataset *data, const Checkpoint *from) {
     const TrainArgs *a = run->args;
-    int64_t sequences = MIN(run->settings.batch_size, dataset_count(data)), longest = run->settings.longest;
-    int64_t own_sequences = ceil_div(sequences, ranks_count(run->ranks));
-    int64_t step_tokens = MIN(own_sequences * dataset_longest(data), dataset_tokens(data));
+    Trainer *trainer = &run->trainer;
+    int64_t examples = MIN(run->settings.batch_size, dataset_examples(data));
+    int64_t own_examples = ceil_div(examples, ranks_count(run->ranks));
     size_t limit = run->setup->memory_limit - MIN(run->setup->memory_limit, preview_bytes(&run->preview));
+    trainer_open(trainer, &run->model, run->settings.optimizer);
+    trainer_join(trainer, run->ranks);
+    if (!objective_open(run, own_examples, limit)) return false;
+    if (run->data) trainer_expect(trainer, run->data);
+    if (run->validation) trainer_expect(trainer, run->validation);
+
+    int64_t sequences = examples * trainer->objective->fan_out, longest = trainer->longest;
+    int64_t step_tokens = trainer->objective->expect ? own_examples * MAX(longest, trainer->longest_group)
+                                                     : MIN(own_examples * dataset_longest(data), dataset_tokens(data));
     PlanRequest request = {.batch_size = sequences,
                            .longest = longest,
                            .step_tokens = MAX(step_tokens, longest),
+                           .group_tokens = trainer->longest_group,
                            .tokens = a->micro_batch_tokens == UNSET ? 0 : a->micro_batch_tokens,
                            .recompute = a->recompute,
                            .memory_limit = limit};
-    trainer_open(&run->trainer, &run->model, run->settings.optimizer);
-    trainer_join(&run->trainer, run->ranks);
-    if (run->data) trainer_expect(&run->trainer, run->data);
-    if (run->validation) trainer_expect(&run->trainer, run->validation);
     MicroBatch earlier = from->micro_batch;
     earlier.sequences = sequences;
     if (a->recompute != RECOMPUTE_AUTO)
         earlier.recomputed_blocks = a->recompute == RECOMPUTE_BLOCK ? config_all_layers(run->model.config) : 0;
     bool keeps = earlier.tokens >= longest && (!request.tokens || request.tokens == earlier.tokens) &&
-                 trainer_plan(&run->trainer, earlier).total <= request.memory_limit;
-    return keeps || plan_micro_batch(&run->trainer, &request, run->err);
+                 trainer_plan(trainer, earlier).total <= request.memory_limit;
+    return keeps || plan_micro_batch(trainer, &request, run->err);
 }
 
 /* Saving must not destroy what the run, or the adapter that it saves, still needs. */
@@ -97,6 +112,7 @@ static bool prepare_to_save(TrainRun *run) {
                            .dtype = precision_name(model->options),
                            .started = run->train_state.started,
                            .model_fingerprint = model_fingerprint(model),
+                           .teacher_fingerprint = run->args->teacher ? model_fingerprint(&run->teacher.model) : 0,
                            .sample_fingerprint = run->output.earlier ? model_sample_fingerprint(model) : 0,
                            .trains_untrained_tokens = run->trains_untrained_tokens,
                            .data_fingerprint = run->data ? dataset_fingerprint(run->data) : 0,
@@ -116,6 +132,7 @@ static void announce(const TrainRun *run, const Checkpoint *from) {
     int recomputed = run->trainer.micro_batch.recomputed_blocks;
     SCOPED char *settings = record_describe(&run->record, "\n          ");
     setup_note(run->setup, &run->model);
+    if (run->args->teacher) teacher_note(&run->teacher);
     note("settings: %s", settings);
     note("memory: %s planned, of %s, with %d of %d blocks recomputed",
          size_label(trainer_memory(&run->trainer).total + preview_bytes(&run->preview)).text,
@@ -175,9 +192,9 @@ static bool train_untrained_tokens(TrainRun *run) {
 
 /* Everything that can be wrong with the input is found before --out is changed. */
 static bool prepare(TrainRun *run, Checkpoint *from) {
-    if (!setup_open_model(&run->model, run->setup, USE_TO_TRAIN, run->err)) return false;
+    if (!open_models(run, USE_TO_TRAIN)) return false;
     if (!check_learns(run) || !open_data(run) || !train_untrained_tokens(run) || !prepare_to_save(run)) return false;
-    settings_resolve_for_data(&run->settings, dataset_count(run->data));
+    settings_resolve_for_data(&run->settings, dataset_examples(run->data));
     if (!data_order(run)) return false;
     return !run->output.earlier || find_start(run, from);
 }
@@ -225,8 +242,9 @@ static bool plan_training(TrainRun *run, const Checkpoint *from) {
 static void train(TrainRun *run, const Checkpoint *from) {
     if (!plan_training(run, from)) return;
     announce(run, from);
-    if (trainer_reserve(&run->trainer, run->setup->args->seed, run->err) && from->folder)
-        checkpoint_load(from, &run->trainer, run->err);
+    trainer_reserve(&run->trainer, run->setup->args->seed, run->err);
+    if (!ranks_sync_error(run->ranks, run->err) || !reference_prepare(run)) return;
+    if (from->folder) checkpoint_load(from, &run->trainer, run->err);
     if (!ranks_sync_error(run->ranks, run->err)) return;
     if (run->model.zero) zero_publish(run->model.zero);
     if (from->folder) run->train_state = from->train_state;
@@ -263,7 +281,7 @@ void run_evaluation(TrainRun *run) {
     const SetupArgs *args = run->setup->args;
     if (!open_model_to_run(run) || !open_data(run)) return;
     const Dataset *data = run->validation ? run->validation : run->data;
-    settings_resolve_for_data(&run->settings, dataset_count(data));
+    settings_resolve_for_data(&run->settings, dataset_examples(data));
     if (!plan_memory(run, data, &(Checkpoint){0}) || !trainer_reserve(&run->trainer, args->seed, run->err)) return;
     setup_note(run->setup, &run->model);
     Validation validation = validation_run(&run->trainer, data, run->args, run->err);

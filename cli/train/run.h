@@ -4,7 +4,9 @@
 #include "cli/train/checkpoint.h"
 #include "cli/train/output.h"
 #include "cli/train/preview.h"
+#include "cli/train/teacher.h"
 #include "data/dataset/order.h"
+#include "model/objectives/objectives.h"
 
 typedef struct {
     Setup *setup;
@@ -14,9 +16,16 @@ typedef struct {
     Error *err;
 
     Dataset *data, *validation;
+    EncodeContext encoder; /* what they were read with */
+    int32_t row_limit;     /* in tokens */
     Order order;
     Model model;
     Trainer trainer;
+    Teacher teacher; /* these five are what some objectives need, and else stay zeroed */
+    Model first_model;
+    Reference reference;
+    Reward reward;
+    Sampler sampler;
     Preview preview;
     TrainOutput output;
     Export export;

@@ -5,6 +5,20 @@
 #include "model/training/schedule.h"
 #include "model/training/trainer.h"
 
+/* In the order of --objective's words. */
+typedef enum {
+    OBJECTIVE_AUTO,
+    OBJECTIVE_SFT,
+    OBJECTIVE_DPO,
+    OBJECTIVE_KTO,
+    OBJECTIVE_GRPO,
+    OBJECTIVE_DISTILLATION
+} ObjectiveKind;
+
+/* As --objective spells it, and as a sentence does. */
+const char *objective_word(ObjectiveKind kind);
+const char *objective_title(ObjectiveKind kind);
+
 /* UNSET or NAN where an option that has no fixed default was not given. */
 typedef struct {
     Strings data, val_data;
@@ -16,15 +30,30 @@ typedef struct {
     int recompute, optimizer, lr_schedule, gguf;
     double epochs, max_hours, val_split, lora_alpha, lora_dropout;
     double lr, beta1, beta2, eps, weight_decay, grad_clip, dropout, loss_scale;
+    const char *reward_command, *teacher;
+    int objective, reward, teacher_quantize;
+    int64_t group_size, max_new_tokens;
+    double beta, undesirable_weight, temperature, reward_timeout_s;
 } TrainArgs;
 
 static inline bool keeps_best(const TrainArgs *args) { return args->keep_best || args->patience > 0; }
+
+static inline bool has_reward(const TrainArgs *args) { return args->reward || args->reward_command; }
+
+/* NAN or UNSET where the objective has no use for one. */
+typedef struct {
+    ObjectiveKind kind; /* OBJECTIVE_AUTO until the data has been read */
+    bool samples;
+    int64_t group_size, max_new_tokens;
+    double beta, undesirable_weight, temperature;
+} ObjectiveSettings;
 
 /* The adapter and the frozen parts are resolved into the Setup. */
 typedef struct {
     const Command *command; /* whose tables fill `args` */
     const TrainArgs *args;
     const Setup *setup;
+    ObjectiveSettings objective;
     OptimizerSettings optimizer;
     Schedule schedule;
     int64_t batch_size, eval_every;
@@ -36,7 +65,9 @@ typedef struct {
 /* Resolves what depends only on the model: the adapter, the dropout and the optimizer's defaults but the rate. */
 bool settings_resolve_for_model(ResolvedSettings *settings, const Command *command, const TrainArgs *args, Setup *setup,
                                 Error *err);
+/* Once the data has shown which it is. Fails if a flag has no use under it. All but SFT turn dropout off. */
+bool settings_resolve_objective(ResolvedSettings *settings, Setup *setup, ObjectiveKind kind, bool samples, Error *err);
 /* Resolves the batch size, the steps, the rate with its warm-up, and how often to validate. */
-void settings_resolve_for_data(ResolvedSettings *settings, int64_t sequences);
+void settings_resolve_for_data(ResolvedSettings *settings, int64_t examples);
 /* Every option by name, with its resolved value. Release with json_object_put. */
 json_object *settings_to_json(const ResolvedSettings *settings);

@@ -48,10 +48,6 @@ Labelled read_labelled(const Dataset *data, int64_t index) {
     return s;
 }
 
-int32_t end_of_images(const Images *images, const Processor *processor) {
-    return images->slots.count ? images->slots.at[images->slots.count - 1] + slot_tokens(processor) : 0;
-}
-
 /* Absolute, so that the rows can be kept anywhere. */
 static json_object *new_paths(const Images *images) {
     json_object *paths = json_object_new_array();
@@ -65,7 +61,7 @@ static json_object *new_paths(const Images *images) {
 static void print_as_row(Labelled s, const Processor *processor) {
     for (int32_t i = 0; i < s.count; i++)
         if (s.labels[i] == NONE) s.labels[i] = SKIPPED_LABEL;
-    int32_t first = processor->placement == PLACE_IN_FRONT ? end_of_images(&s.images, processor) : 0;
+    int32_t first = processor->placement == PLACE_IN_FRONT ? images_end(&s.images, processor) : 0;
     json_object *row = json_object_new_object();
     json_object_object_add(row, "input_ids", json_new_ids(s.tokens + first, s.count - first));
     json_object_object_add(row, "labels", json_new_ids(s.labels + first, s.count - first));
@@ -85,7 +81,13 @@ static int32_t append_slot(Text *out, const Images *images, size_t slot, const P
     return slot_tokens(processor);
 }
 
-static void print_marked(Labelled s, const Setup *setup, int64_t index) {
+/* What follows its number. */
+static const char *role_of(const Dataset *data, int64_t index) {
+    if (dataset_example_size(data) > 1) return index % 2 ? " (rejected)" : " (chosen)";
+    return dataset_kinds(data).prompts ? " (a prompt)" : dataset_is_undesirable(data, index) ? " (labelled false)" : "";
+}
+
+static void print_marked(Labelled s, const Setup *setup, int64_t index, const char *role) {
     Text text = {0};
     int32_t learned = 0;
     for (int32_t first = 0, end, slot = 0; first < s.count; first = end) {
@@ -99,8 +101,8 @@ static void print_marked(Labelled s, const Setup *setup, int64_t index) {
         append_tokens(&text, setup->tokenizer, s.tokens + first, end - first, marked, stdout);
         learned += marked * (end - first);
     }
-    printf("%s--- sequence %" PRId64 ": %d tokens, of which %d are ⟦learned⟧\n%s\n", index ? "\n" : "", index + 1,
-           s.count, learned, text.at);
+    printf("%s--- sequence %" PRId64 "%s: %d tokens, of which %d are ⟦learned⟧\n%s\n", index ? "\n" : "", index + 1,
+           role, s.count, learned, text.at);
     free(text.at);
 }
 
@@ -108,7 +110,7 @@ void show_data(const Setup *setup, const Dataset *data, int64_t count) {
     for (int64_t index = 0; index < MIN(count, dataset_count(data)) && !ferror(stdout); index++) {
         Labelled sequence = read_labelled(data, index);
         if (setup->args->json) print_as_row(sequence, &setup->config.processor);
-        if (!setup->args->json) print_marked(sequence, setup, index);
+        if (!setup->args->json) print_marked(sequence, setup, index, role_of(data, index));
         free(sequence.tokens);
         images_free(&sequence.images);
     }

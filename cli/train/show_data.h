@@ -15,6 +15,5 @@ typedef struct {
 
 /* Release its tokens and images. */
 Labelled read_labelled(const Dataset *data, int64_t index);
-int32_t end_of_images(const Images *images, const Processor *processor);
 /* As text for that stream, or as ids if there is no tokenizer. */
 void append_tokens(Text *out, const Tokenizer *tokenizer, const int32_t *tokens, int64_t count, bool marked, FILE *to);

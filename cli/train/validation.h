@@ -9,13 +9,15 @@ typedef struct {
 } FileScores;
 
 typedef struct {
+    const Trainer *trainer; /* whose objective names the scores */
     Evaluation all;
     Array(FileScores) files;
 } Validation;
 
 /* Every rank calls it. --eval-tokens is shared among the files. Release with validation_free. */
 Validation validation_run(Trainer *trainer, const Dataset *data, const TrainArgs *args, Error *err);
-/* Adds val_loss and val_accuracy, and val_loss/NAME and val_accuracy/NAME, each after the prefix. */
+/* Adds val_loss and the objective's metrics, such as val_accuracy, and val_loss/NAME and so on, each after the prefix.
+ */
 void validation_put(json_object *metrics, const char *prefix, const Validation *validation);
 void validation_note(const Validation *validation, int64_t step);
 /* The result of --eval-only. */

@@ -9,7 +9,7 @@
 #include "data/dataset/spill_buffer.h"
 
 /* Changes with the layout of an entry, and with any rule for turning rows or texts into tokens. */
-enum { CACHE_FORMAT = 4 };
+enum { CACHE_FORMAT = 5 };
 
 /* In bytes of results: a dataset holds this much in memory, and beyond that any result of up to CACHE_SMALL_RESULT. */
 enum { CACHE_ALLOWANCE = 4 << 20, CACHE_SMALL_RESULT = 64 << 10 };

@@ -5,6 +5,7 @@
 #include "base/random.h"
 #include "base/thread_pool.h"
 #include "data/dataset/selection.h"
+#include "data/examples/pairs.h"
 #include "data/image/image.h"
 #include "data/readers/folder.h"
 
@@ -16,6 +17,7 @@ typedef struct {
     Array(Source) sources;
     int users;
     DataKinds kinds;
+    int64_t rows;
 } Files;
 
 struct Dataset {
@@ -37,6 +39,11 @@ static void add_kinds(DataKinds *kinds, const Source *source) {
     kinds->plain_prompts |= tally->of_form[FORM_PROMPT] > 0;
     kinds->took_columns |= tally->took_columns > 0;
     kinds->took_system |= tally->took_system > 0;
+    kinds->sequences += source->count;
+    kinds->paired += SIDE_COUNT * tally->pairs;
+    kinds->desirable += tally->desirable;
+    kinds->undesirable += tally->undesirable;
+    kinds->prompts += tally->prompts;
     for (int form = 0; form < FORM_COUNT; form++) {
         kinds->text |= tally->of_form[form] && form != FORM_IDS;
         kinds->chats |= tally->of_form[form] && row_form_is_chat(form);
@@ -48,6 +55,8 @@ static bool add_source(Files *files, const char *file, size_t path, ReadContext 
     Source *source = &files->sources.at[files->sources.count - 1];
     if (!source_open(source, file, context, err)) return false;
     source->path = path;
+    source->rows_before = files->rows;
+    for (int form = 0; form < FORM_COUNT; form++) files->rows += source->rows.tally.of_form[form];
     add_kinds(&files->kinds, source);
     return true;
 }
@@ -105,7 +114,8 @@ Dataset *dataset_split(Dataset *dataset, double amount, Error *err) {
         return NULL;
     }
     int64_t count = dataset_count(dataset);
-    double wanted = amount < 1 ? fmax(round(amount * (double)count), 1) : amount;
+    double examples = amount < 1 ? fmax(round(amount * (double)dataset_examples(dataset)), 1) : amount;
+    double wanted = examples * dataset_example_size(dataset);
     Selection kept = {0}, taken = {0};
     selection_split(&kept, &taken, &dataset->selection, (int64_t)fmin(wanted, (double)count));
     if (!kept.count) {
@@ -131,6 +141,10 @@ void dataset_free(Dataset *dataset) {
 }
 
 int64_t dataset_count(const Dataset *dataset) { return dataset->selection.count; }
+
+int32_t dataset_example_size(const Dataset *dataset) {
+    return dataset->files->kinds.paired == dataset->files->kinds.sequences ? SIDE_COUNT : 1;
+}
 
 int64_t dataset_path_end(const Dataset *dataset, size_t path) {
     const Selection *selection = &dataset->selection;
@@ -170,6 +184,21 @@ void dataset_images(const Dataset *dataset, int64_t index, Images *images) {
     stored_images_read(images, source_images(source, number), source->name);
 }
 
+bool dataset_is_undesirable(const Dataset *dataset, int64_t index) {
+    int64_t number;
+    const Source *source = selection_find(&dataset->selection, index, &number);
+    return source_is_undesirable(source, number);
+}
+
+PromptRow dataset_row(const Dataset *dataset, int64_t index, const char **path) {
+    int64_t number;
+    const Source *source = selection_find(&dataset->selection, index, &number);
+    PromptRow row = source_row(source, number);
+    row.number += source->rows_before;
+    *path = source->name;
+    return row;
+}
+
 int32_t dataset_most_tiles(const Dataset *dataset) { return dataset->selection.most.tiles; }
 int32_t dataset_most_images(const Dataset *dataset) { return dataset->selection.most.images; }
 
@@ -191,12 +220,20 @@ static uint64_t hash_images(const Dataset *dataset, int64_t index) {
     return hash;
 }
 
+/* 0 for a sequence that is neither undesirable nor a prompt. */
+static uint64_t hash_row(const Dataset *dataset, int64_t index) {
+    DataKinds kinds = dataset->files->kinds;
+    if (!kinds.prompts) return kinds.undesirable && dataset_is_undesirable(dataset, index);
+    Bytes json = dataset_row(dataset, index, &(const char *){0}).json;
+    return random_key_of_bytes(0, json.data, json.size);
+}
+
 /* Each term depends on its place, and a sum can be taken in any order: by vector lanes here, and by threads below. */
 static uint64_t hash_sequence(const Dataset *dataset, int64_t index, int32_t *scratch) {
     int32_t length = dataset_length(dataset, index);
     int32_t *tokens = scratch, *positions = tokens + length, *targets = positions + length;
     dataset_read(dataset, index, tokens, positions, targets);
-    uint64_t sum = hash_images(dataset, index);
+    uint64_t sum = hash_images(dataset, index) + hash_row(dataset, index);
     for (int32_t i = 0; i < length; i++) sum += random_key(paired(tokens[i], targets[i]), paired(i, positions[i]));
     return random_key(sum, index);
 }

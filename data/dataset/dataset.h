@@ -1,7 +1,7 @@
 /* Training data as numbered sequences, from any mix of row files, text files, llm.c token shards and folders. */
 #pragma once
 
-#include "data/examples/example.h"
+#include "data/dataset/sequences.h"
 
 typedef struct Dataset Dataset;
 
@@ -14,13 +14,18 @@ enum { DEFAULT_DOCUMENT_LENGTH = 2048 };
  * Large files are tokenized once, into the cache that cache.h describes. */
 Dataset *dataset_open(Strings paths, const EncodeContext *encoder, int32_t seq_len, int32_t context, Error *err);
 /* Moves some sequences to a new dataset, for validation: a share of them (one at least) if `amount` is below 1, else
- * that many. The choice is fixed for given data; the parts of one row or document stay on one side, which may change
- * the number a little, and a stream gives its end. It is an error if either side would be empty. Either dataset may be
- * freed first. */
+ * that many examples. The choice is fixed for given data; the parts of one row or document stay on one side, which may
+ * change the number a little, and a stream gives its end. It is an error if either side would be empty. Either dataset
+ * may be freed first. */
 Dataset *dataset_split(Dataset *dataset, double amount, Error *err);
 void dataset_free(Dataset *dataset);
 
 int64_t dataset_count(const Dataset *dataset);
+/* An example is what a step's batch counts: a sequence or, if all are in pairs, a chosen one and the one after it. */
+int32_t dataset_example_size(const Dataset *dataset);
+static inline int64_t dataset_examples(const Dataset *dataset) {
+    return dataset_count(dataset) / dataset_example_size(dataset);
+}
 /* Just past the last sequence that this one of dataset_open's paths gave. */
 int64_t dataset_path_end(const Dataset *dataset, size_t path);
 int32_t dataset_longest(const Dataset *dataset);
@@ -36,6 +41,7 @@ typedef struct {
     bool encoded;       /* any file but a shard */
     bool plain_prompts; /* that went through no template */
     bool took_columns, took_system;
+    int64_t sequences, paired, desirable, undesirable, prompts; /* before any split: all, and some kinds among them */
 } DataKinds;
 
 DataKinds dataset_kinds(const Dataset *dataset);
@@ -53,6 +59,10 @@ int32_t dataset_length(const Dataset *dataset, int64_t index);
 void dataset_read(const Dataset *dataset, int64_t index, int32_t *tokens, int32_t *positions, int32_t *targets);
 /* Empties `images` and fills it with those of the sequence. */
 void dataset_images(const Dataset *dataset, int64_t index, Images *images);
+/* Whether its row's label is false. */
+bool dataset_is_undesirable(const Dataset *dataset, int64_t index);
+/* Of a prompt, whose number counts the rows of all the files. Both it and `path` last as long as the dataset. */
+PromptRow dataset_row(const Dataset *dataset, int64_t index, const char **path);
 /* The most tiles, and the most images, that any one sequence has. */
 int32_t dataset_most_tiles(const Dataset *dataset);
 int32_t dataset_most_images(const Dataset *dataset);

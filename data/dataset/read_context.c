@@ -1,7 +1,6 @@
 #include "data/dataset/read_context.h"
 
-/* All but what only changes the pixels, which are not kept. */
-static void describe_processor(const Processor *p, const Tokenizer *tokenizer, Text *text) {
+void describe_processor(const Processor *p, const Tokenizer *tokenizer, Text *text) {
     text_printf(text, "tiles %d %d %d %d %d %d %d, places %d %d %d, BOS %d\n", p->tile_size, p->tiling, p->longest_edge,
                 p->splits, p->only_rounds_up, p->omits_whole, p->most_tiles, p->placement, p->tile_tokens,
                 p->image_token, tokenizer ? tokenizer_bos(tokenizer) : NONE);
@@ -19,6 +18,8 @@ ReadContext read_context_start(const EncodeContext *encoder, LengthLimits limits
     text_printf(&rows, "rows, %s, EOS %d, positions %d, lengths %d and %d, forms %d, chat %d, targets %d\n",
                 context.text_settings.text, encoder->eos, encoder->position_limit, limits.document, limits.row,
                 FORM_COUNT, encoder->chat != NULL, encoder->targets);
+    RowUses uses = encoder->uses;
+    text_printf(&rows, "uses %d %d %d %d\n", uses.pairs, uses.labels, uses.prompts, uses.all_fields);
     for (size_t i = 0; i < encoder->ignored.count; i++) text_printf(&rows, "ignore %s\n", encoder->ignored.at[i]);
     for (size_t i = 0; i < encoder->rows.columns.count; i++)
         text_printf(&rows, "column of %zu bytes %s\n", strlen(encoder->rows.columns.at[i]),

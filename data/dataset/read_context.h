@@ -18,5 +18,7 @@ typedef struct {
     Hex text_settings, row_settings; /* of all that shapes the tokens of a text, and the sequences of rows */
 } ReadContext;
 
+/* Appends all that shapes the tokens of images, and nothing that only changes their pixels. */
+void describe_processor(const Processor *processor, const Tokenizer *tokenizer, Text *text);
 /* Release with cache_close(&context.cache). */
 ReadContext read_context_start(const EncodeContext *encoder, LengthLimits limits);

@@ -1,6 +1,7 @@
 #include "data/dataset/row_file.h"
 
 #include "data/dataset/parallel_map.h"
+#include "data/examples/pairs.h"
 
 /* The result is the words and the image index, padded to a multiple of 8 bytes, then the index, and then this. */
 typedef struct {
@@ -12,6 +13,7 @@ typedef struct {
 typedef struct {
     MapBlock block;
     Array(RawRow) rows;
+    int64_t first_row; /* its number in the file */
     NewSequences sequences;
     Ids image_index;
     RowTally tally;
@@ -24,6 +26,7 @@ typedef struct {
     RowReader *reader;
     SpillBuffer *result, index, image_index;
     Summary summary;
+    int64_t rows_read;
 } Job;
 
 static void add_document(NewSequences *sequences, const Example *example, int32_t limit) {
@@ -45,34 +48,105 @@ static bool add_cut_to_fit(NewSequences *sequences, Example *example, int32_t li
     return cut;
 }
 
-static void add_example(RowBlock *rows, Example *example, int64_t line, LengthLimits limits) {
-    NewSequences *sequences = &rows->sequences;
-    size_t before = sequences->index.count;
+static void index_images(RowBlock *rows, const Example *example) {
     image_index_add(&rows->image_index, example);
     rows->tally.named_images += (int64_t)example->places.count;
+}
+
+/* To the sequence that was just added. A row with images or a prefix gives one at most. */
+static void add_images(RowBlock *rows, const Example *example, int64_t line) {
+    sequences_add_images(&rows->sequences, example, line);
+    rows->tally.images += (int64_t)example->places.count;
+}
+
+/* Returns whether any was cut. */
+static bool add_sequences(RowBlock *rows, Example *example, int64_t line, LengthLimits limits) {
+    size_t before = rows->sequences.index.count;
+    bool cut = false;
+    index_images(rows, example);
     if (example->form == FORM_TEXT && !example->places.count)
-        add_document(sequences, example, limits.document);
+        add_document(&rows->sequences, example, limits.document);
     else
-        rows->tally.cut += add_cut_to_fit(sequences, example, limits.row);
-    for (size_t i = before + 1; i < sequences->index.count; i++) sequences->index.at[i].flags |= SEQUENCE_CONTINUES;
-    if (sequences->index.count > before) { /* a row with images or a prefix gives one sequence at most */
-        sequences_add_images(sequences, example, line);
-        rows->tally.images += (int64_t)example->places.count;
+        cut = add_cut_to_fit(&rows->sequences, example, limits.row);
+    if (rows->sequences.index.count > before) add_images(rows, example, line);
+    return cut;
+}
+
+/* Once a row has given the sequences from `first` on. */
+static void finish_row(RowBlock *rows, const Example *example, size_t first) {
+    NewSequences *sequences = &rows->sequences;
+    for (size_t i = first; i < sequences->index.count; i++) {
+        if (i > first) sequences->index.at[i].flags |= SEQUENCE_CONTINUES;
+        if (example->label == SAYS_NO) sequences->index.at[i].flags |= SEQUENCE_UNDESIRABLE;
+        rows->tally.desirable += example->label == SAYS_YES;
+        rows->tally.undesirable += example->label == SAYS_NO;
     }
     rows->tally.of_form[example->form]++;
-    rows->tally.targetless += sequences->index.count == before && !example->marked_bad;
+    rows->tally.targetless += example->training && sequences->index.count == first && !example->marked_bad;
     rows->tally.marked_bad += example->marked_bad;
     rows->tally.took_columns += example->took_columns;
     rows->tally.took_system += example->took_system;
     name_list_merge(&rows->tally.passed_over, &example->passed_over);
 }
 
+/* A pair gives both of its sides or neither. */
+static void add_pair(RowBlock *rows, Example *example, Json row, const ReadContext *context) {
+    NewSequences *sequences = &rows->sequences;
+    size_t first = sequences->index.count, words = sequences->words.count;
+    int64_t images = rows->tally.images;
+    bool cut = false;
+    for (Side side = 0; side < SIDE_COUNT && example_for_side(example, row, side, context->encoder); side++)
+        cut |= add_sequences(rows, example, row.line, context->limits);
+    rows->tally.cut += cut;
+    if (sequences->index.count == first + SIDE_COUNT) {
+        rows->tally.pairs++;
+        return;
+    }
+    sequences->index.count = first;
+    sequences->words.count = words;
+    rows->tally.images = images;
+}
+
+/* A prompt is never cut, since its end is the question. */
+static void add_prompt(RowBlock *rows, Example *example, Json row, int64_t number, const ReadContext *context) {
+    if (!example_for_generation(example, row, context->encoder)) return;
+    size_t count = example->tokens.count;
+    if (!count) {
+        json_fail(row, "the prompt is empty");
+        return;
+    }
+    index_images(rows, example);
+    if (count >= (size_t)context->limits.row ||
+        example->positions.at[count - 1] >= context->encoder->position_limit - 1) {
+        rows->tally.roomless++;
+        return;
+    }
+    Bytes reference = {example->reference.at, example->reference.count};
+    sequences_add_prompt(&rows->sequences, example,
+                         (PromptRow){number, row.line, bytes_of(json_one_line(row.object)), reference});
+    add_images(rows, example, row.line);
+    rows->tally.prompts++;
+}
+
+static void add_row(RowBlock *rows, Example *example, Json row, int64_t number, const ReadContext *context) {
+    size_t first = rows->sequences.index.count;
+    if (row_is_prompt(row, context->encoder))
+        add_prompt(rows, example, row, number, context);
+    else if (row_is_pair(row, context->encoder))
+        add_pair(rows, example, row, context);
+    else if (example_for_training(example, row, context->encoder))
+        rows->tally.cut += add_sequences(rows, example, row.line, context->limits);
+    if (!failed(row.err)) finish_row(rows, example, first);
+}
+
 static bool fill(void *opaque, MapBlock *block, Error *err) {
     Job *job = opaque;
+    ((RowBlock *)block)->first_row = job->rows_read;
     for (RawRow raw; block->text.count < BLOCK_BYTES && ((RowBlock *)block)->rows.count < BLOCK_BYTES;) {
         if (rows_next_raw(job->reader, &raw, err) != ROW_READ) return false;
         text_append(&block->text, raw.text, raw.size);
         PUSH(&((RowBlock *)block)->rows, raw);
+        job->rows_read++;
     }
     return true;
 }
@@ -85,8 +159,7 @@ static void convert(const void *opaque, MapBlock *block) {
         RawRow raw = rows->rows.at[i];
         raw.text = block->text.at + at;
         Json row;
-        if (row_parse(&row, raw, &block->err) && example_for_training(&example, row, context->encoder))
-            add_example(rows, &example, raw.line, context->limits);
+        if (row_parse(&row, raw, &block->err)) add_row(rows, &example, row, rows->first_row + (int64_t)i, context);
         json_object_put(row.object);
     }
     example_free(&example);
@@ -101,6 +174,11 @@ void tally_add(RowTally *tally, const RowTally *more) {
     tally->skipped.title_lines += more->skipped.title_lines;
     tally->skipped.files += more->skipped.files;
     tally->marked_bad += more->marked_bad;
+    tally->roomless += more->roomless;
+    tally->pairs += more->pairs;
+    tally->desirable += more->desirable;
+    tally->undesirable += more->undesirable;
+    tally->prompts += more->prompts;
     tally->took_columns += more->took_columns;
     tally->took_system += more->took_system;
     name_list_merge(&tally->passed_over, &more->passed_over);
@@ -150,9 +228,10 @@ static void make(void *opaque, SpillBuffer *result, Error *err) {
 
 /* The counts of many files are added up, and that must not overflow. */
 static bool tally_is_sound(const RowTally *tally) {
-    const int64_t counts[] = {tally->cut,         tally->targetless,          tally->named_images,
-                              tally->images,      tally->marked_bad,          tally->took_columns,
-                              tally->took_system, tally->skipped.title_lines, tally->skipped.files};
+    const int64_t counts[] = {
+        tally->cut,          tally->targetless,  tally->named_images,        tally->images,        tally->marked_bad,
+        tally->took_columns, tally->took_system, tally->skipped.title_lines, tally->skipped.files, tally->roomless,
+        tally->pairs,        tally->desirable,   tally->undesirable,         tally->prompts};
     uint64_t bits = 0;
     for (size_t i = 0; i < COUNT(counts); i++) bits |= counts[i];
     for (int form = 0; form < FORM_COUNT; form++) bits |= tally->of_form[form];

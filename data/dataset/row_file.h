@@ -9,9 +9,11 @@
 typedef struct {
     int64_t of_form[FORM_COUNT];
     int64_t cut;
-    int64_t targetless;           /* which gave no sequence */
-    int64_t named_images, images; /* those of the rows, and those of them that are in the sequences */
-    int64_t marked_bad;           /* which also gave none */
+    int64_t targetless;                             /* which gave no sequence */
+    int64_t named_images, images;                   /* those of the rows, and those of them that are in the sequences */
+    int64_t marked_bad;                             /* which also gave none */
+    int64_t roomless;                               /* prompts that leave no room for an answer, and so gave none */
+    int64_t pairs, desirable, undesirable, prompts; /* among the sequences; a pair is two */
     int64_t took_columns, took_system;
     Skipped skipped;
     NameList passed_over;

@@ -35,6 +35,14 @@ Bytes source_images(const Source *source, int64_t number) {
     return source_is_stream(source) ? (Bytes){0} : sequences_images(&source->rows.sequences, number);
 }
 
+PromptRow source_row(const Source *source, int64_t number) {
+    return source_is_stream(source) ? (PromptRow){0} : sequences_row(&source->rows.sequences, number);
+}
+
+bool source_is_undesirable(const Source *source, int64_t number) {
+    return !source_is_stream(source) && source->rows.sequences.index[number].flags & SEQUENCE_UNDESIRABLE;
+}
+
 static Format format_at(const char *path, RowOptions options) {
     Format named = input_is_folder(path) ? FORMAT_ROWS : format_of(path);
     return named == FORMAT_TEXT && rows_file_is_table(path, options) ? FORMAT_TABLE : named;
@@ -98,12 +106,16 @@ char *sources_describe(const Source *sources, size_t count) {
                         row_form_name(form), plural(tally.of_form[form]));
     if (!text.count) text_printf(&text, "no rows");
     describe_count(&text, "; ", sequences, "sequence", "");
+    describe_count(&text, " in ", tally.pairs, "pair", "");
+    if (tally.undesirable) text_printf(&text, " (%" PRId64 " labelled false)", tally.undesirable);
     describe_count(&text, ", ", tokens, "token", "");
     describe_count(&text, ", ", tally.images, "image", "");
     describe_count(&text, "; ", tally.cut, "row", " cut to ");
     if (tally.cut) text_printf(&text, "%d tokens", sources->limits.row);
     describe_count(&text, "; ", tally.targetless, "row", " left out for having no target");
     describe_count(&text, "; ", tally.marked_bad, "row", " left out for being marked false");
+    describe_count(&text, "; ", tally.roomless, "row", " left out for having no room for an answer within ");
+    if (tally.roomless) text_printf(&text, "%d tokens", sources->limits.row);
     describe_count(&text, "; ", tally.named_images - tally.images, "image", " dropped");
     rows_describe_unused(&text, "; ", &tally.passed_over, tally.skipped);
     return text.at;

@@ -79,6 +79,7 @@ static void example_clear(Example *example) {
     images_free(&example->images);
     example->places.count = 0;
     *example->passed_over.text = '\0';
+    example->label = SAYS_NOTHING;
     example->marked_bad = example->took_columns = example->took_system = false;
 }
 
@@ -90,7 +91,8 @@ static RowForm final_form(Json row, RowForm form, const EncodeContext *encoder, 
 
 static bool read_in_form(Example *example, Json row, const EncodeContext *encoder, bool training) {
     if (!sort_fields(example, row, encoder, training)) return false;
-    example->marked_bad = training && is_marked_bad(row, example->form);
+    example->marked_bad = training && is_marked_bad(row, example->form, encoder);
+    example->label = label_of(row, example->form, encoder);
     if (example->marked_bad) return true;
     if (!read_images(example, row, encoder)) return false;
     if (places_by(encoder, PLACE_AS_PREFIX)) example->images.prefix = NONE;
@@ -126,6 +128,23 @@ bool example_for_training(Example *example, Json row, const EncodeContext *encod
 
 bool example_for_generation(Example *example, Json row, const EncodeContext *encoder) {
     return example_read(example, row, encoder, false);
+}
+
+static bool has_answer(Json row, RowForm form) {
+    if (forms[form].training_key) return json_object_object_get_ex(row.object, forms[form].training_key, NULL);
+    json_object *turns = json_get(row, forms[form].key);
+    for (size_t i = 0; row_form_is_chat(form) && i < json_length(turns); i++)
+        if (is_answer_turn(json_object_array_get_idx(turns, i))) return true;
+    return !row_form_is_chat(form);
+}
+
+bool row_is_prompt(Json row, const EncodeContext *encoder) {
+    if (encoder->uses.prompts != PROMPTS_IF_UNANSWERED) return encoder->uses.prompts == PROMPTS_ALWAYS;
+    row.object = visible_fields(&(Example){0}, row, encoder);
+    RowForm form = first_fit(row, false);
+    bool unanswered = form != FORM_COUNT && !has_answer(row, form);
+    json_object_put(row.object);
+    return unanswered;
 }
 
 void example_free(Example *example) {

@@ -7,6 +7,14 @@
 #include "data/images.h"
 #include "data/readers/columns.h"
 
+/* What a run makes of rows, beyond next-token targets. */
+typedef struct {
+    bool pairs;  /* a row with "chosen" and "rejected" is two examples: see pairs.h */
+    bool labels; /* a row whose "label" is false is read, where it would be left out */
+    enum { PROMPTS_NEVER, PROMPTS_IF_UNANSWERED, PROMPTS_ALWAYS } prompts; /* which rows are read as for generation */
+    bool all_fields; /* the caller has a use for each of a row's fields, so none is refused */
+} RowUses;
+
 /* What reading needs to know of the model. */
 typedef struct {
     const Tokenizer *tokenizer; /* NULL: only ids can be read, and text is an error that says so */
@@ -19,7 +27,8 @@ typedef struct {
     Strings ignored;            /* what a row may lose without being refused: each is names with commas between */
     Strings callers_fields;     /* the same, of the fields that the caller reads itself */
     RowOptions rows;            /* what the rows were read with */
-    bool no_files;              /* rows come from strangers, so an image can only be a data: URL */
+    RowUses uses;
+    bool no_files; /* rows come from strangers, so an image can only be a data: URL */
 } EncodeContext;
 
 bool is_ignored(const EncodeContext *encoder, const char *name);
@@ -60,6 +69,9 @@ typedef struct {
     int32_t from, to; /* its tokens, with the labels among and around them, are from <= i < to */
 } ImagePlace;
 
+/* Of true or false, which a table spells out. */
+typedef enum { SAYS_NOTHING, SAYS_YES, SAYS_NO } Verdict;
+
 /* Starts zeroed, and may be read into again and again. */
 typedef struct {
     RowForm form;
@@ -73,12 +85,15 @@ typedef struct {
     Array(ImagePlace) places;       /* one for each image */
     NameList passed_over;           /* the row's fields that were of no use */
     bool marked_bad;                /* the row says that it is not to be learned, so it has no tokens */
+    Verdict label;                  /* where labels are used */
     bool took_columns, took_system; /* --column and --system did something to it */
 } Example;
 
 /* A table's record whose answer is an empty cell has no tokens. */
 bool example_for_training(Example *example, Json row, const EncodeContext *encoder);
 bool example_for_generation(Example *example, Json row, const EncodeContext *encoder);
+/* Whether a run with these uses samples an answer to the row, and so reads it for generation. */
+bool row_is_prompt(Json row, const EncodeContext *encoder);
 /* Drops the images that do not lie wholly within the first `length` tokens, and gives the length without them. */
 int32_t example_cut_images(Example *example, int32_t length);
 void example_free(Example *example);

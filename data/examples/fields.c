@@ -64,8 +64,13 @@ static bool is_row_verdict(const char *key, json_object *value, RowForm form) {
     return form != FORM_TEXT && is_among(KEYS("label", "kto_tag", "train"), key) && verdict_of(value) != SAYS_NOTHING;
 }
 
-bool is_marked_bad(Json row, RowForm form) {
+Verdict label_of(Json row, RowForm form, const EncodeContext *encoder) {
+    return encoder->uses.labels && form != FORM_TEXT ? verdict_of(json_get(row, "label")) : SAYS_NOTHING;
+}
+
+bool is_marked_bad(Json row, RowForm form, const EncodeContext *encoder) {
     json_object_object_foreach (row.object, key, value) {
+        if (encoder->uses.labels && !strcmp(key, "label")) continue;
         if (is_row_verdict(key, value, form) && verdict_of(value) == SAYS_NO) return true;
     }
     return false;
@@ -95,7 +100,7 @@ static bool is_read(const Sorting *s, const char *key) {
     return !strcmp(key, row_form_name(s->form)) || is_among(KEYS(s->prompt_key, s->answer_key), key);
 }
 
-static bool is_answer_turn(json_object *turn) {
+bool is_answer_turn(json_object *turn) {
     json_object *role = json_object_object_get(turn, json_object_object_get(turn, "role") ? "role" : "from");
     return json_is_string(role) && names_include("assistant," ASSISTANT_ALIASES, json_object_get_string(role));
 }
@@ -251,6 +256,7 @@ static Sorting sorting_of(RowForm form, Json row, const EncodeContext *encoder, 
 
 /* Of several that may not be lost, an answer is named first, as mending that changes the row's form. */
 bool sort_fields(Example *example, Json row, const EncodeContext *encoder, bool training) {
+    if (encoder->uses.all_fields) return true;
     Sorting s = sorting_of(example->form, row, encoder, training);
     Text risky = {0};
     const char *named = NULL;

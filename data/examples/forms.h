@@ -24,11 +24,12 @@ json_object *visible_fields(Example *example, Json row, const EncodeContext *enc
 bool sort_fields(Example *example, Json row, const EncodeContext *encoder, bool training);
 /* The same for a turn's fields, of which the template reads those that it names. A failure names no row. */
 bool sort_turn_fields(Example *example, Json turn, const Template *template, const EncodeContext *encoder);
-/* Of true or false, which a table spells out. */
-typedef enum { SAYS_NOTHING, SAYS_YES, SAYS_NO } Verdict;
+bool is_answer_turn(json_object *turn);
 Verdict verdict_of(json_object *value);
-/* As by the "label": false of an unpaired preference. */
-bool is_marked_bad(Json row, RowForm form);
+/* The "label" of an unpaired preference, if the run uses those. */
+Verdict label_of(Json row, RowForm form, const EncodeContext *encoder);
+/* Whether a field says that the row is not to be learned. */
+bool is_marked_bad(Json row, RowForm form, const EncodeContext *encoder);
 
 /* image_rows.c. Whether it is a part of type "image" or "image_url". */
 bool is_image_part(json_object *part);

@@ -48,33 +48,56 @@ static void await_message(Ranks *ranks, void *bytes, size_t size) {
 }
 
 static void broadcast_from(Ranks *ranks, int root, void *bytes, size_t size) {
-    upload_message(ranks, bytes, size);
-    Share message = {
-        .data = ranks->buffer, .count = ceil_div((int64_t)size, sizeof(float)), .type = F32, .owner = root};
-    ranks->collectives->all_gather(ranks->collectives, &message, 1, EVENT_OTHER);
-    await_message(ranks, bytes, size);
+    for (size_t at = 0, part; at < size; at += part) {
+        part = MIN(size - at, (size_t)BUFFER_BYTES);
+        upload_message(ranks, (char *)bytes + at, part);
+        Share message = {
+            .data = ranks->buffer, .count = ceil_div((int64_t)part, sizeof(float)), .type = F32, .owner = root};
+        ranks->collectives->all_gather(ranks->collectives, &message, 1, EVENT_OTHER);
+        await_message(ranks, (char *)bytes + at, part);
+    }
 }
 
 void ranks_broadcast(Ranks *ranks, void *bytes, size_t size) {
     if (is_joined(ranks)) broadcast_from(ranks, 0, bytes, size);
 }
 
-void ranks_sum(Ranks *ranks, double *values, int count) {
+void ranks_all_gather(Ranks *ranks, Text *bytes) {
     if (!is_joined(ranks)) return;
-    upload_message(ranks, values, count * sizeof *values);
-    ranks->collectives->all_reduce(ranks->collectives, ranks->buffer, count, EVENT_OTHER);
-    await_message(ranks, values, count * sizeof *values);
+    Text all = {0};
+    for (int root = 0; root < ranks->launch.ranks; root++) {
+        size_t size = bytes->count;
+        broadcast_from(ranks, root, &size, sizeof size);
+        RESERVE(&all, size);
+        if (root == ranks->launch.rank && size) memcpy(all.at + all.count, bytes->at, size);
+        broadcast_from(ranks, root, all.at + all.count, size);
+        all.count += size;
+    }
+    text_append(&all, "", 0);
+    free(bytes->at);
+    *bytes = all;
 }
 
-int64_t ranks_min(Ranks *ranks, int64_t value) {
+void ranks_sum(Ranks *ranks, double *values, int64_t count) {
+    for (int64_t at = 0, part; is_joined(ranks) && at < count; at += part) {
+        part = MIN(count - at, (int64_t)(BUFFER_BYTES / sizeof *values));
+        upload_message(ranks, values + at, part * sizeof *values);
+        ranks->collectives->all_reduce(ranks->collectives, ranks->buffer, (int)part, EVENT_OTHER);
+        await_message(ranks, values + at, part * sizeof *values);
+    }
+}
+
+double ranks_max(Ranks *ranks, double value) {
     if (!is_joined(ranks)) return value;
     double *values = NEW(double, ranks->launch.ranks);
-    values[ranks->launch.rank] = (double)value;
+    values[ranks->launch.rank] = value;
     ranks_sum(ranks, values, ranks->launch.ranks);
-    for (int rank = 0; rank < ranks->launch.ranks; rank++) value = MIN(value, (int64_t)values[rank]);
+    for (int rank = 0; rank < ranks->launch.ranks; rank++) value = MAX(value, values[rank]);
     free(values);
     return value;
 }
+
+int64_t ranks_min(Ranks *ranks, int64_t value) { return -(int64_t)ranks_max(ranks, -(double)value); }
 
 static void name_rank(Error *err, int rank) {
     SCOPED char *name = formatted("rank %d", rank);

@@ -4,6 +4,7 @@
  * A watchdog ends a rank that waits longer than `timeout_s` for the others, with a message. */
 #pragma once
 
+#include "base/memory.h"
 #include "kernels/collectives.h"
 #include "model/distributed/launch.h"
 
@@ -30,10 +31,13 @@ bool ranks_join(Ranks *ranks, Backend *backend, const char *shared, Error *err);
 /* The last call, while the back end is open. Prints the error, if there is one, and gives the job's exit status. */
 int ranks_leave(Ranks *ranks, Error *err);
 
-/* All get rank 0's bytes, of which there are at most 32 KiB. */
+/* All get rank 0's bytes. */
 void ranks_broadcast(Ranks *ranks, void *bytes, size_t size);
+/* All get each rank's bytes, in the ranks' order, in place of their own. */
+void ranks_all_gather(Ranks *ranks, Text *bytes);
 /* An all-reduce, in place. The sums are exact up to 2^53. */
-void ranks_sum(Ranks *ranks, double *values, int count);
+void ranks_sum(Ranks *ranks, double *values, int64_t count);
 int64_t ranks_min(Ranks *ranks, int64_t value);
+double ranks_max(Ranks *ranks, double value);
 /* Whether none has failed. If one has, all get its error, unless they have their own. */
 bool ranks_sync_error(Ranks *ranks, Error *err);

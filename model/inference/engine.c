@@ -92,36 +92,61 @@ static int64_t plan_memory(Engine *e, Error *err) {
     return MIN(MIN(wanted_pages(e), addressable), (int64_t)((limit - fixed - activations) / page_bytes(e)));
 }
 
-static void allow_known_tokens(Engine *e, uint32_t *device_set) {
-    uint32_t *set = e->known = NEW(uint32_t, set_words(e));
+static void list_known_tokens(Engine *e) {
+    e->known = NEW(uint32_t, set_words(e));
     for (int32_t token = 0; token < e->model->config->vocab; token++) {
         if (!e->settings.tokenizer || tokenizer_has(e->settings.tokenizer, token))
-            set_add(set, token);
+            set_add(e->known, token);
         else
-            e->allowed = device_set;
+            e->lacks_tokens = true;
     }
-    if (e->allowed) RUN(e->model->backend, upload, device_set, set, set_words(e) * sizeof *set);
+}
+
+/* Once the arenas have their memory. */
+static void settle(Engine *e) {
+    uint32_t *device_set = place_cache(e, e->scheduler.pool.total);
+    if (!e->lacks_tokens) return;
+    RUN(e->model->backend, upload, device_set, e->known, set_words(e) * sizeof *e->known);
+    e->allowed = device_set;
 }
 
 bool engine_open(Engine *e, Model *model, EngineSettings settings, Error *err) {
     *e = (Engine){.model = model, .settings = settings};
     e->settings.limits.window = config_reach(model->config);
-    e->tape = (Tape){.model = model, .arena = &e->activations};
+    e->tape = (Tape){.model = model, .arena = &e->activations, .temperature = settings.temperature};
     e->settings.burst = settings.limits.speculate ? 1 : MAX(settings.burst, 1); /* a draft needs the token before it */
     place_cache(e, 1);                                                          /* the dry runs need its width */
     int64_t pages = plan_memory(e, err);
     if (!pages) return false;
     arena_destroy(&e->cache_memory);
     place_cache(e, pages);
-    if (!arena_reserve(&e->activations, model->backend, "activations", err) ||
-        !arena_reserve(&e->cache_memory, model->backend, "KV cache", err))
-        return false;
-    allow_known_tokens(e, place_cache(e, pages));
+    e->activation_bytes = e->activations.peak;
+    e->cache_bytes = e->cache_memory.peak;
+    list_known_tokens(e);
     /* A device that is not asynchronous shares its cores with the image decoders, and loses nothing by waiting. */
     e->scheduler = (Scheduler){
         .limits = e->settings.limits, .config = model->config, .overlaps_images = model->backend->device.asynchronous};
     page_pool_open(&e->scheduler.pool, (int32_t)pages, layers_in_page(model->config));
+    if (settings.borrows) return true;
+    if (!arena_reserve(&e->activations, model->backend, "activations", err) ||
+        !arena_reserve(&e->cache_memory, model->backend, "KV cache", err))
+        return false;
+    settle(e);
     return true;
+}
+
+static void forget_pages(PagePool *pool) {
+    int32_t total = pool->total, stride = pool->stride;
+    page_pool_close(pool);
+    page_pool_open(pool, total, stride);
+}
+
+void engine_move_in(Engine *e, void *memory) {
+    arena_borrow(&e->activations, memory, e->activation_bytes);
+    arena_borrow(&e->cache_memory, (char *)memory + e->activation_bytes, e->cache_bytes);
+    forget_pages(&e->scheduler.pool);
+    e->scheduler.pool.starts_dirty = true;
+    settle(e);
 }
 
 void engine_add(Engine *e, Sequence *sequence) {
@@ -133,10 +158,8 @@ void engine_add(Engine *e, Sequence *sequence) {
 
 void engine_reset_prefix_cache(Engine *e) {
     PagePool *pool = &e->scheduler.pool;
-    int32_t total = pool->total, stride = pool->stride;
     RUN(e->model->backend, zero, e->tape.cache.data, pool->pages.count * page_bytes(e)); /* the rest are untouched */
-    page_pool_close(pool);
-    page_pool_open(pool, total, stride);
+    forget_pages(pool);
     char first; /* a download waits for the device, so the next step's time does not include the clearing */
     RUN(e->model->backend, download, &first, e->tape.cache.data, sizeof first);
 }

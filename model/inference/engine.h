@@ -13,6 +13,8 @@ typedef struct {
     int32_t top_count, scored_top_count; /* the most that a sequence may ask for */
     int32_t burst; /* multi-step decoding: passes to run before the host waits for tokens; 0 is 1 */
     bool scores_prompts;
+    float temperature;          /* if not 0, it divides all logits, so logprobs are those at this temperature */
+    bool borrows;               /* it reserves no memory: see engine_move_in */
     const Tokenizer *tokenizer; /* optional: no id that it lacks is ever picked */
     size_t memory_limit;
 } EngineSettings;
@@ -45,6 +47,8 @@ typedef struct {
     Arena cache_memory, activations;
     const uint32_t *allowed; /* the set of ids that the tokenizer has, on the device; NULL if it has them all */
     uint32_t *known;         /* that set on the host, in either case */
+    bool lacks_tokens;
+    size_t activation_bytes, cache_bytes; /* as planned */
     Tape tape;
     EngineTotals totals;
     StepData work;
@@ -70,6 +74,13 @@ static inline void engine_drop_finished(Engine *engine) { scheduler_update(&engi
 
 /* Needed when the weights have changed. No sequence may be running. */
 void engine_reset_prefix_cache(Engine *engine);
+
+/* For an engine that borrows: how much, and the memory for it, which may hold anything. The engine forgets its prefix
+ * cache, and the memory is the caller's again whenever no sequence is unfinished. */
+static inline size_t engine_borrowed_bytes(const Engine *engine) {
+    return engine->activation_bytes + engine->cache_bytes;
+}
+void engine_move_in(Engine *engine, void *memory);
 
 /* The device memory that it took for itself. */
 size_t engine_reserved_bytes(const Engine *engine);

@@ -80,7 +80,9 @@ static int32_t take_page(PagePool *pool) {
     if (number == NONE) {
         PUSH(&pool->pages, (Page){.ref_count = 1});
         pool->held++;
-        return (int32_t)pool->pages.count - 1;
+        number = (int32_t)pool->pages.count - 1;
+        if (pool->starts_dirty) PUSH(&pool->dirty, number * pool->stride);
+        return number;
     }
     Page *page = &pool->pages.at[number];
     if (page->hash.text[0]) *find_link(pool, page->kind, &page->hash) = page->next_in_bucket;

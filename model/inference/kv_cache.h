@@ -39,6 +39,7 @@ typedef struct {
     Array(Page) pages;   /* those that were ever used; the rest have never been touched */
     int32_t oldest, newest;
     int32_t *buckets;
+    bool starts_dirty;      /* the caller's to set: even a page that was never used may hold anything */
     Ids dirty;              /* entries that were given out with stale keys in them, for the caller to zero and clear */
     Array(PageCopy) copies; /* for the caller to make in order, before it zeroes any page, and to clear */
 } PagePool;

@@ -7,6 +7,13 @@
 
 /* ---- Reading ---- */
 
+/* The row as a source of settings. */
+static Json settings_of(const Request *request, const RequestRules *rules) {
+    Json row = request->row;
+    if (rules->only_prompts) row.object = NULL;
+    return row;
+}
+
 static bool check_length(Request *request, const RequestRules *rules, size_t tokens) {
     if (!request->example.tokens.count)
         return json_fail(request->row, "the prompt is empty: it has 0 tokens and needs at least 1");
@@ -48,7 +55,7 @@ static void start_samples(Request *request, const RequestRules *rules) {
     if (request->sampling.stops.count && !rules->encoder.tokenizer)
         json_fail(request->row, "a stop string needs a tokenizer");
     int32_t new_limit = only_tokenizes ? 0 : (int32_t)MIN(request->sampling.max_new_tokens, room_after(request, rules));
-    request->grammar = response_grammar(request->row, rules->schema, reply_start(request, rules));
+    request->grammar = response_grammar(settings_of(request, rules), rules->schema, reply_start(request, rules));
     if (request->grammar && !rules->tries) json_fail(request->row, "a schema needs a tokenizer");
     if (failed(&request->err)) return;
     request->samplings = NEW(Sampling, MAX(request->samples, 1));
@@ -92,7 +99,7 @@ static void check_id(Request *request) {
 enum { COPIED_TOKEN_LIMIT = 1 << 27 };
 
 static void start_sequences(Request *request, const RequestRules *rules) {
-    json_object *choices = json_typed(request->row, "choices", json_type_array);
+    json_object *choices = json_typed(settings_of(request, rules), "choices", json_type_array);
     request->has_choices = choices != NULL;
     if (choices && !json_length(choices)) json_fail(request->row, "\"choices\" is empty");
     if (choices && request->samples > 1 && json_has(request->row, "n"))
@@ -107,13 +114,13 @@ static void start_sequences(Request *request, const RequestRules *rules) {
 }
 
 void request_start(Request *request, const RequestRules *rules) {
-    check_id(request);
+    Json settings = settings_of(request, rules);
+    if (!rules->only_prompts) check_id(request);
     request->samples = rules->samples;
-    if (!failed(&request->err))
-        request->samples = (int32_t)json_integer(request->row, "n", rules->samples, 1, MAX_SAMPLES);
+    if (!failed(&request->err)) request->samples = (int32_t)json_integer(settings, "n", rules->samples, 1, MAX_SAMPLES);
     if (failed(&request->err) ||
-        !sampling_for_row(&request->sampling, &rules->sampling, request->row, rules->seed, request->index) ||
-        !sampling_read_bias(&request->sampling, request->row, rules->vocab) ||
+        !sampling_for_row(&request->sampling, &rules->sampling, settings, rules->seed, request->index) ||
+        !sampling_read_bias(&request->sampling, settings, rules->vocab) ||
         !example_for_generation(&request->example, request->row, &rules->encoder))
         return;
     APPEND(&request->eos, rules->eos.at, rules->eos.count);

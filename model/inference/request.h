@@ -19,6 +19,7 @@ typedef struct {
     int32_t samples; /* answers for a row that has no "n"; 0 is one, which is not numbered */
     EncodeContext encoder;
     bool chats, ignore_eos, keep_special, scores_prompts;
+    bool only_prompts; /* a row has no say in how it is answered: fields such as "n" and "stop" are not settings */
 } RequestRules;
 
 typedef struct {

@@ -75,6 +75,18 @@ static void take_flags(Sampling *s, const Sampling *flags) {
     s->stops = flags->stops;
 }
 
+static void read_eos(Ids *eos, const Config *config, Json file) {
+    json_integers(file, "eos_token_id", 0, INT32_MAX, eos);
+    if (!eos->count) APPEND(eos, config->eos.at, config->eos.count);
+}
+
+bool sampling_read_eos(Ids *eos, const Config *config, const char *folder, Error *err) {
+    Json file = json_open(folder, GENERATION_CONFIG_NAME, err);
+    read_eos(eos, config, file);
+    json_close(file);
+    return !failed(err);
+}
+
 bool sampling_defaults(Sampling *s, Ids *eos, const Sampling *flags, const Config *config, const char *folder,
                        Error *err) {
     Json file = json_open(folder, GENERATION_CONFIG_NAME, err);
@@ -86,8 +98,7 @@ bool sampling_defaults(Sampling *s, Ids *eos, const Sampling *flags, const Confi
     if (json_integer(file, "max_length", INT32_MAX, 0, INT64_MAX) < config->context && s->max_new_tokens == INT32_MAX &&
         flags->max_new_tokens == UNSET)
         note("%s: \"max_length\" is not applied; use --max-new-tokens", file.path);
-    json_integers(file, "eos_token_id", 0, INT32_MAX, eos);
-    if (!eos->count) APPEND(eos, config->eos.at, config->eos.count);
+    read_eos(eos, config, file);
     take_flags(s, flags);
     json_close(file);
     return !failed(err);

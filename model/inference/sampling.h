@@ -31,6 +31,9 @@ typedef struct {
 bool sampling_defaults(Sampling *defaults, Ids *eos, const Sampling *flags, const Config *config, const char *folder,
                        Error *err);
 
+/* Only those ids. */
+bool sampling_read_eos(Ids *eos, const Config *config, const char *folder, Error *err);
+
 /* End with sampling_free, whatever happens. The stop strings belong to the row or to the defaults. */
 bool sampling_for_row(Sampling *sampling, const Sampling *defaults, Json row, uint64_t seed, int64_t index);
 /* Every id must be below `vocab`. */

@@ -29,7 +29,8 @@ typedef struct {
     Biases penalties; /* the presence and frequency penalties of its new tokens */
     OutputText output;
     char *failure;
-    int32_t reused; /* tokens of the prompt that the prefix cache had */
+    bool met_bad_logits; /* which is then the failure */
+    int32_t reused;      /* tokens of the prompt that the prefix cache had */
 
     /* The scheduler's. */
     int32_t encoded;           /* canvases whose keys are there */

@@ -28,6 +28,7 @@ static void zero_dirty_pages(Engine *e) {
 static bool check_finite(const Engine *e, Sequence *s, float logprob) {
     if (isfinite(logprob)) return true;
     const char *hint = overflow_hint(e->model->options);
+    s->met_bad_logits = true;
     sequence_fail(s, formatted("the model's logits are not finite%s", hint));
     return false;
 }

@@ -16,6 +16,9 @@ MemoryUse trainer_plan(Trainer *trainer, MicroBatch micro_batch) {
     trainer->micro_batch = micro_batch;
     trainer->tape.capacity =
         (Capacity){.rows = micro_batch.tokens, .segments = micro_batch.sequences, .head_rows = head_rows};
+    if (trainer->longest_shared)
+        trainer->tape.capacity.keys = MIN(micro_batch.tokens * trainer->objective->fan_out,
+                                          micro_batch.tokens + micro_batch.sequences * trainer->longest_shared);
     Mix mix = trainer_mix(trainer, micro_batch.few_images);
     trainer->tape.capacity.units =
         MIN(micro_batch.tokens * mix.units / mix.tokens, micro_batch.sequences * trainer->most_units);
@@ -24,13 +27,16 @@ MemoryUse trainer_plan(Trainer *trainer, MicroBatch micro_batch) {
     arena_destroy(&trainer->activations);
 
     const int32_t zero = 0;
-    batch_add(trainer_only_batch(trainer), trainer->model->config,
-              &(Chunk){.tokens = &zero, .positions = &zero, .targets = &zero, .count = 1});
+    const Chunk token = {.tokens = &zero, .positions = &zero, .targets = &zero, .count = 1};
+    const Model *frozen = trainer->objective->frozen;
+    batch_add(trainer_only_batch(trainer), trainer->model->config, &token);
+    if (frozen) batch_add(trainer->frozen.batches.all.at, frozen->config, &token);
     trainer->tape.backend = &counter;
     if (trainer->model->options.trains) trainer_step(trainer, (TrainStep){0}, NULL);
     trainer_score(trainer);
     trainer->tape.backend = backend;
     REQUIRE(!trainer->activations.taken.count);
+    arena_give(&trainer->activations, arena_take(&trainer->activations, trainer->objective->borrowed_bytes));
     return trainer_memory(trainer);
 }
 
@@ -85,11 +91,11 @@ static void recompute_fewest_blocks(Trainer *trainer, size_t memory_limit) {
 
 bool plan_micro_batch(Trainer *trainer, const PlanRequest *r, Error *err) {
     if (r->tokens && r->tokens < r->longest)
-        return fail(err, NULL, 0,
-                    "--micro-batch-tokens %" PRId64 " cannot hold the longest sequence, of %" PRId64 " tokens",
-                    r->tokens, r->longest);
+        return fail(err, NULL, 0, "--micro-batch-tokens %" PRId64 " cannot hold the longest %s, of %" PRId64 " tokens",
+                    r->tokens, trainer->objective->joins_groups ? "pair" : "sequence", r->longest);
     int64_t saturating = saturating_tokens(trainer);
     int64_t best = r->tokens ? MIN(r->tokens, r->step_tokens) : even_tokens(r, ceil_div(saturating, r->longest));
+    if (!r->tokens) best = MAX(best, r->group_tokens);
     int64_t smallest = r->tokens ? best : r->longest;
     int64_t efficient = MIN(best, MAX(smallest, saturating / SHRINK_BEFORE_RECOMPUTING));
     size_t least = SIZE_MAX;

@@ -9,6 +9,7 @@ typedef enum { RECOMPUTE_AUTO, RECOMPUTE_NONE, RECOMPUTE_BLOCK } RecomputeChoice
 typedef struct {
     int64_t batch_size, longest; /* sequences in a step, and tokens in a sequence */
     int64_t step_tokens;         /* the most that a step can hold */
+    int64_t group_tokens;        /* a micro-batch holds so many if memory allows, lest it compute a prompt again */
     int64_t tokens;              /* in a micro-batch; 0 to have it chosen */
     RecomputeChoice recompute;
     size_t memory_limit;

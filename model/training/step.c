@@ -2,8 +2,8 @@
 #include "model/training/trainer.h"
 
 #include "base/guard.h"
+#include "model/forward.h"
 #include "model/gradients.h"
-#include "model/training/loss.h"
 #include "model/training/padding.h"
 
 #include <math.h>
@@ -48,11 +48,13 @@ static void void_step_if_files_changed(Trainer *trainer) {
  * pixels, or MoE layers' waits. */
 static uint64_t begin_micro_batch(Trainer *trainer, int32_t i, TapeMode mode) {
     Tape *t = &trainer->tape;
+    trainer->batch_at_hand = i;
     trainer->zero.last_pass = i == trainer->batches.count - 1;
     t->scale_guesses = trainer->optimizer.scale_guesses;
     t->hook = zero_block_hook(active_zero(trainer));
     const Batch *batch = &trainer->batches.all.at[i];
-    bool fits_graph = !t->hook.call && !t->model->vision && !t->model->config->moe.experts;
+    bool fits_graph =
+        trainer->objective->is_plain && !t->hook.call && !t->model->vision && !t->model->config->moe.experts;
     bool padded =
         fits_graph && mode == TAPE_TRAIN && backend_has_graphs(t->backend) && pad_for_graph(&trainer->padded, batch, t);
     tape_begin(t, padded ? &trainer->padded : batch, mode);
@@ -65,25 +67,51 @@ static uint64_t begin_micro_batch(Trainer *trainer, int32_t i, TapeMode mode) {
     return fits_graph && (padded || key == earlier) ? key : NO_GRAPH;
 }
 
+Var *trainer_frozen_forward(Trainer *trainer) {
+    Tape *t = &trainer->frozen.tape;
+    t->backend = trainer->tape.backend;
+    t->capacity = trainer->tape.capacity;
+    tape_begin(t, &trainer->frozen.batches.all.at[trainer->batch_at_hand], TAPE_EVALUATE);
+    return decoder_forward(t);
+}
+
+static bool read_examples(Trainer *trainer, StepSequences examples, TapeMode mode, Error *err) {
+    train_sequences_clear(&trainer->made);
+    trainer->terms = 0;
+    return trainer->objective->read(trainer, examples, mode, err);
+}
+
+bool trainer_read(Trainer *trainer, StepSequences step, Error *err) {
+    return read_examples(trainer, step, TAPE_TRAIN, err);
+}
+
+static int64_t step_terms(const Trainer *trainer) { return trainer->terms ? trainer->terms : trainer->targets; }
+
+/* All but what the device has summed. */
+static Evaluation tally(Trainer *trainer, TapeMode mode) {
+    Evaluation scores = {.targets = trainer->targets, .terms = step_terms(trainer)};
+    if (trainer->objective->tally && trainer->tape.backend->ops) trainer->objective->tally(trainer, mode, &scores);
+    return scores;
+}
+
 /* A GPU's ops are only queued, and the host first waits in the last line, so all its own work overlaps with theirs. */
 StepOutcome trainer_step(Trainer *trainer, TrainStep step, Error *err) {
     Tape *t = &trainer->tape;
     Optimizer *optimizer = &trainer->optimizer;
 
-    /* Pack the sequences into micro-batches, and start to decode the next step's images. */
+    /* Make the sequences, pack them into micro-batches, and start to decode the next step's images. */
     if (step.now.count && !trainer_read(trainer, step.now, err)) return (StepOutcome){0};
     trainer_prefetch_images(trainer, step.next);
 
-    /* Gradient accumulation. The loss is a mean over the targets of all micro-batches and ranks. */
+    /* Gradient accumulation. The loss is a mean over the terms of all micro-batches and ranks. */
     if (step.part != STEP_UPDATE) {
         if (!count_step(trainer) && !check_files(trainer, err)) return (StepOutcome){0};
-        optimizer_begin_step(optimizer, t->backend, step.rate, trainer->targets);
+        optimizer_begin_step(optimizer, t->backend, step.rate, step_terms(trainer));
         for (int32_t i = 0; i < trainer->batches.count; i++) {
             uint64_t graph = begin_micro_batch(trainer, i, TAPE_TRAIN);
             if (!graph_replay(t->backend, graph)) {
                 if (i == 0) gradients_mark_stale(t);
-                Var *hidden = decoder_forward(t); /* (N, C) */
-                loss_cross_entropy(t, hidden, optimizer->step);
+                trainer->objective->loss(trainer); /* with the forward pass */
                 tape_backward(t, 0); /* the last one starts to reduce each block's gradients as it completes them */
                 gradients_end_pass(t);
                 graph_end(t->backend, graph);
@@ -107,6 +135,8 @@ StepOutcome trainer_step(Trainer *trainer, TrainStep step, Error *err) {
         graph_end(t->backend, graph);
     }
     StepOutcome outcome = optimizer_end_step(optimizer, t->backend);
+    trainer->scores = tally(trainer, TAPE_TRAIN);
+    trainer->scores.loss_sum += outcome.loss_sum;
     if (isnan(outcome.gradient_norm) && t->backend->device.host_memory) check_files(trainer, err);
     return outcome;
 }
@@ -117,33 +147,41 @@ void trainer_score(Trainer *trainer) {
     for (int32_t i = 0; i < trainer->batches.count; i++) {
         uint64_t graph = begin_micro_batch(trainer, i, TAPE_EVALUATE);
         if (!graph_replay(t->backend, graph)) {
-            loss_cross_entropy(t, decoder_forward(t), trainer->optimizer.step);
+            trainer->objective->loss(trainer);
             graph_end(t->backend, graph);
         }
         tape_end(t);
     }
 }
 
+bool trainer_score_examples(Trainer *trainer, StepSequences examples, Evaluation *scores, Error *err) {
+    if (!read_examples(trainer, examples, TAPE_EVALUATE, err)) return false;
+    trainer_score(trainer);
+    evaluation_add(scores, tally(trainer, TAPE_EVALUATE));
+    return true;
+}
+
 Evaluation trainer_evaluate(Trainer *trainer, const Dataset *data, int64_t begin, int64_t end, int64_t max_tokens,
                             Error *err) {
     Backend *backend = trainer->model->backend;
     StepState state = {0};
-    int64_t *sequences = NEW(int64_t, trainer->micro_batch.sequences), tokens = 0, targets = 0;
+    Evaluation scores = {0};
+    int64_t size = dataset_example_size(data), most = trainer->micro_batch.sequences / size;
+    int64_t *examples = NEW(int64_t, most), tokens = 0;
     RUN(backend, zero, trainer->optimizer.step, sizeof state);
     for (int64_t next = begin; next < end && tokens < max_tokens;) {
-        StepSequences step = {.data = data, .sequences = sequences};
-        while (step.count < trainer->micro_batch.sequences && next < end && tokens < max_tokens) {
-            tokens += dataset_length(data, next);
-            sequences[step.count++] = next++;
+        StepSequences step = {.data = data, .sequences = examples};
+        while (step.count < most && next < end && tokens < max_tokens) {
+            examples[step.count++] = next / size;
+            for (int64_t i = 0; i < size; i++) tokens += dataset_length(data, next++);
         }
-        if (!trainer_read(trainer, step, err)) break;
-        trainer_score(trainer);
-        targets += trainer->targets;
+        if (!trainer_score_examples(trainer, step, &scores, err)) break;
     }
-    free(sequences);
+    free(examples);
     RUN(backend, download, &state, trainer->optimizer.step, sizeof state);
     double sums[] = {state.loss_sum, state.hit_sum};
     ranks_sum(trainer->zero.ranks, sums, COUNT(sums));
     if (!failed(err)) check_files(trainer, err);
-    return (Evaluation){sums[0], sums[1], targets};
+    evaluation_add(&scores, (Evaluation){.loss_sum = sums[0], .hits = sums[1]});
+    return scores;
 }

@@ -205,6 +205,11 @@ def features(share: int, site: Site) -> list[Step]:
     return [Step(f"share {share + 1} of {FEATURE_SHARES}", command, obstacle=lacks_pytorch(site))]
 
 
+def post_training(site: Site) -> list[Step]:
+    kinds = ("dpo", "kto", "grpo", "grpo-lora", "distillation", "groups")
+    return [Step(kind, script(site, "post_training", kind)) for kind in kinds]
+
+
 BUILD = Part("build", "the programs and the GPU's tests, for this GPU alone", build)
 PARTS = [
     Part("first-run", "short jobs of each kind, and the test of Hopper's attention", first_run, side_by_side=True),
@@ -236,6 +241,7 @@ PARTS = [
         "each kernel's share of a decoding step",
         partial(profiles, "decode", ["smollm2-135m 1", "smollm2-135m 64", "llama-1b 1"]),
     ),
+    Part("post-training", "a step of DPO, KTO, GRPO and distillation, beside TRL if it is there", post_training),
     Part("time-to-loss-adamw", "the loss that a tuned AdamW reaches", partial(time_to_loss, ["--adamw-only"])),
     Part("time-to-loss-muon", "how soon Muon reaches it, against PyTorch's time", partial(time_to_loss, [])),
     Part("scaling", "training's speed on all the GPUs", partial(check, "scaling")),

@@ -30,8 +30,9 @@ model/probe model/decoder
 model/distributed model
 model/training model/distributed model/decoder
 model/inference model/decoder data/grammar
+model/objectives model/training model/inference
 cli model/distributed model/probe
-cli/train cli model/training model/inference
+cli/train cli model/objectives
 cli/serve cli model/inference
 cli/generate cli/serve'
 

@@ -3,19 +3,7 @@
 # shellcheck disable=SC2016 # jq's variables
 . tests/cli/training.sh
 
-export OMP_NUM_THREADS=1 OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
-# Shared memory only, so that no test looks for a network.
-export OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader OMPI_MCA_btl_vader_single_copy_mechanism=none
-export OMPI_MCA_mpi_yield_when_idle=1
-
-# on_cpus RANKS FLAG...: Open MPI leaks, so the search for leaks is left to the GPU ranks. mpirun's own remarks stand
-# between rules, and are left out.
-on_cpus() {
-    ASAN_OPTIONS=$ASAN_OPTIONS:detect_leaks=0 mpirun --oversubscribe --bind-to none -n "$1" "$TRAIN" \
-        --device cpu --threads 1 --rank-timeout 120 "${@:2}" </dev/null 2>&1 >&3 | sed '/^------/,/^------/d' >&2
-} 3>&1
-# on_emulator RANKS FLAG...
-on_emulator() { "$EMU_TRAIN" --gpus "$1" --device cuda:0 --threads 1 --rank-timeout 120 "${@:2}"; }
+export OMP_NUM_THREADS=1
 
 # by_hand RANKS COMMAND...: as torchrun would, but nothing is killed. Prints each rank's exit code.
 # Rank 1 also gets the words of $RANK_1.

@@ -38,7 +38,8 @@ is "a weight stays with its turn under --system" "$(shown row.jsonl --system S)"
 learns "train: false" '{messages: chat("Q", "4", "R", "5")} | .messages[3].train = false' "u:Q.a:⟦4.⟧u:R.a:5."
 refuses "a weight between 0 and 1" '{messages: chat("Q", "A")} | .messages[1].weight = 0.5' "give --ignore weight"
 learns "masks" '{input_ids: [97, 98, 99, 100], completion_mask: [0, 0, 1, 1], assistant_masks: [0, 1, 1, 0]}' "ab⟦c⟧d"
-learns "label: false" '{prompt: "Q", completion: ("no", "yes")} | .label = (.completion == "yes")' "Q⟦yes.⟧"
+learns "label: false" '{prompt: "Q", completion: ("no", "yes")} | .label = (.completion == "yes")' "Q⟦yes.⟧" \
+    --objective sft
 contains "label: false is counted" "$(<notes)" "1 row left out for being marked false"
 learns "system beside messages" '{system: "S", messages: chat("Q", "A")}' "s:S.u:Q.a:⟦A.⟧"
 refuses "two system turns" '{system: "S", messages: ([{role: "system", content: "T"}] + chat("Q", "A"))}' "--ignore system"

@@ -20,3 +20,7 @@ $(BUILD)/broken/kernel_faults.o: tests/cli/kernel_faults.cc $(BUILD)/settings
 $(BROKEN): $(BUILD)/broken/%: $(BUILD)/%.c.o $(BUILD)/broken/kernel_faults.o $(CLI) $(MODEL) $(DATA) $(KERNELS) $(EMULATOR) $(BASE)
 	$(call link,$(BROKEN_FLAGS) $(EMU_LIBRARIES))
 test-programs: $(BROKEN)
+
+$(BUILD)/tensor_gap: $(BUILD)/tests/support/tensor_gap.c.o $(MODEL) $(DATA) $(KERNELS) $(CUDA) $(TAP)
+	$(call link,$(CUDA_LIBRARIES))
+test-programs: $(BUILD)/tensor_gap

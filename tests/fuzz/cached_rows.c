@@ -7,6 +7,7 @@ static const LengthLimits limits = {8, SEQUENCE_LIMIT};
 
 static void seed_entry(char model, const char *row) {
     EncodeContext encoder = encoder_for(model);
+    if (fuzzing.seeds.count % 3 == 2) encoder.uses.prompts = PROMPTS_ALWAYS;
     ReadContext reading = read_context_in_memory(&encoder, limits);
     Source source;
     REQUIRE(

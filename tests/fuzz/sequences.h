@@ -67,6 +67,8 @@ static inline void check_sequence(const Source *source, int64_t number, const En
     check_range(tokens, length, 0, encoder->size);
     check_range(positions, length, 0, encoder->position_limit);
     check_range(targets, length, NONE, target_rule(encoder).limit);
+    PromptRow row = source_row(source, number);
+    REQUIRE(row.number >= 0 && (row.reference.data || !row.reference.size));
     Images images = {0};
     stored_images_read(&images, source_images(source, number), source->name);
     check_images(&images, length, encoder->processor);
@@ -77,6 +79,8 @@ static inline void check_sequence(const Source *source, int64_t number, const En
 static inline void check_source(const Source *source, const EncodeContext *encoder) {
     for (int64_t number = 0; number < source->count; number++) check_sequence(source, number, encoder);
     char *description = sources_describe(source, 1);
+    char *fields = strstr(description, "passed over"); /* whose names may hold anything */
+    if (fields) *fields = '\0';
     REQUIRE(!strchr(description, '-')); /* no count is negative */
     free(description);
 }
