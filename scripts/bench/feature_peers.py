@@ -3,8 +3,8 @@
     feature_peers.py train|generate FLAG...
 
 It knows the flags and rows that features.py uses. Weights that do not train are in bf16 if their file is in 16 bits,
-or --quantize or --dtype is given, and the processor has bf16 matmuls. Weights that train are in fp32, under autocast on a GPU
-or with --dtype.
+or --quantize or --dtype is given, and the processor has bf16 matmuls. Weights that train are in fp32, under
+autocast on a GPU or with --dtype.
 """
 
 import argparse

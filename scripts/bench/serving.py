@@ -111,9 +111,7 @@ def schema_cost(model: list[str]) -> None:
                 for _ in range(ROUNDS)
             ]
             free, bound = map(statistics.median, zip(*pairs, strict=True))
-            print(
-                f"{count} at once: {free:.1f} new tokens/s, and {bound:.1f} with the schema: {1 - bound / free:.1%} less"
-            )
+            print(f"{count} at once: {free:.1f} new tokens/s; with the schema {bound:.1f}, or {bound / free:.1%}")
 
 
 def speed(model: list[str], peer: list[str] | None) -> None:
