@@ -112,12 +112,22 @@ static void add_mlp(Tape *t, Residual *x, const Block *b, int layer) {
                tape_dropout(t, DROP_AFTER_MLP, layer));
 }
 
+/* Past the last attention, no row reads another. */
+static Var *keep_wanted_rows(Tape *t, Residual *x, Var *heads) {
+    residual_total(t, x);
+    t->inputs.rows = t->wanted_count;
+    x->sum = select_rows(t, x->sum, t->wanted_rows);
+    if (t->layer_inputs) t->layer_inputs = select_rows(t, t->layer_inputs, t->wanted_rows);
+    return select_rows(t, heads, t->wanted_rows);
+}
+
 static void block(Tape *t, Residual *x, int layer) {
     const Config *c = t->model->config;
     const Block *b = &t->model->blocks[layer];
     bool crosses = config_kind(c, layer) == LAYER_CROSS;
 
     Var *heads = crosses ? cross_attention(t, x, b, layer) : self_attention(t, x, b, layer); /* (N, H D) */
+    if (t->wanted_rows && t->scope == SCOPE_TEXT && layer == c->layers - 1) heads = keep_wanted_rows(t, x, heads);
     if (c->parallel_branches) add_mlp(t, x, b, layer);
     Var *y = linear_out(t, heads, &b->attention_out); /* (N, C) */
     add_branch(t, x, y, &b->mixer, NULL, tape_dropout(t, DROP_AFTER_ATTENTION, layer));

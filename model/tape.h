@@ -116,6 +116,8 @@ struct Tape {
     bool adapter_off;      /* the model runs as it is under its LoRA adapter; not in training */
     float temperature;     /* if not 0, the LM head divides the logits by it */
     Tensor cache; /* for generation, (rows, 2 KV D) = [k | v]; a page has TILE rows for each layer of its kind */
+    const int32_t *wanted_rows; /* optional, in prefill: the decoder gives only these, and skips work on the rest */
+    int64_t wanted_count;
 
     /* The tape's own, which start zeroed. */
     TapeMode mode;

@@ -24,7 +24,7 @@ void add_biases(Engine *e, Tensor logits) {
     Tape *t = &e->tape;
     int32_t *tokens = arena_take(t->arena, BIASES_AT_ONCE * sizeof *tokens);
     float *values = arena_take(t->arena, BIASES_AT_ONCE * sizeof *values);
-    for (int64_t row = 0; row < logits.rows; row++) {
+    for (int64_t row = 0; row < (int64_t)e->work.pickers.count; row++) {
         const Sequence *s = e->work.pickers.at[row];
         Tensor column = tensor_at(tensor_row(logits, row), F32, logits.cols, 1);
         add_to_row(t, column, &s->sampling->logit_bias, tokens, values);

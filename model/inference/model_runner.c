@@ -126,11 +126,21 @@ static void score(Engine *e, Var *x) {
     tape_release(t, losses);
 }
 
+/* A few rows cost no more than one, and a cross layer's gate has a list of all the rows. */
+static bool skips_unpicked_rows(const Tape *t) {
+    const Config *c = t->model->config;
+    return t->mode == TAPE_PREFILL && !t->inputs.scored_count && t->inputs.rows > MAX_FUSED_ROWS &&
+           config_kind(c, c->layers - 1) != LAYER_CROSS;
+}
+
 static Tensor forward(Engine *e, const int32_t *rows, int64_t count) {
-    Var *x = decoder_forward(&e->tape);
-    if (e->tape.inputs.scored_count) score(e, x);
-    Tensor logits = lm_head_logits(&e->tape, x, rows, count);
-    tape_drop(&e->tape, x);
+    Tape *t = &e->tape;
+    t->wanted_rows = skips_unpicked_rows(t) ? rows : NULL;
+    t->wanted_count = count;
+    Var *x = decoder_forward(t);
+    if (t->inputs.scored_count) score(e, x);
+    Tensor logits = lm_head_logits(t, x, t->wanted_rows ? NULL : rows, count);
+    tape_drop(t, x);
     return logits;
 }
 
@@ -193,11 +203,15 @@ void runner_end(Engine *e, const SamplerBuffers *sampler) {
     for (size_t i = 0; i < COUNT(taken); i++) arena_give(e->tape.arena, taken[i]);
 }
 
-static void dry_pass(Engine *e, int32_t rows, bool with_images, bool decodes) {
+typedef enum { DECODES, SCORES, PICKS_NONE, PICKS_ONE } DryPass;
+
+static void dry_pass(Engine *e, int32_t rows, bool with_images, DryPass kind) {
     static const int32_t zeros[MAX_FUSED_ROWS + 1];
     Chunk chunk = {.tokens = zeros, .positions = zeros, .count = rows, .pages = {zeros, zeros}};
-    if (!decodes) chunk.targets = zeros;
-    e->work.only_decodes = decodes;
+    if (kind == SCORES) chunk.targets = zeros;
+    e->work.only_decodes = kind == DECODES;
+    e->work.picked_rows.count = e->work.pickers.count = 0;
+    if (kind == PICKS_ONE) PUSH(&e->work.picked_rows, 0);
     batch_clear(&e->work.batch);
     batch_add(&e->work.batch, e->model->config, &chunk);
     if (with_images) PUSH(&e->work.batch.tower->patches, (PatchRun){0});
@@ -207,6 +221,8 @@ static void dry_pass(Engine *e, int32_t rows, bool with_images, bool decodes) {
 }
 
 void runner_dry_run(Engine *e, int32_t rows, bool with_images) {
-    if (rows == 1 && !with_images) dry_pass(e, rows, false, true);
-    dry_pass(e, rows, with_images, false);
+    if (rows == 1 && !with_images) dry_pass(e, rows, false, DECODES);
+    if (rows > MAX_FUSED_ROWS) dry_pass(e, rows, with_images, PICKS_ONE);
+    if (rows > MAX_FUSED_ROWS) dry_pass(e, rows, with_images, PICKS_NONE);
+    dry_pass(e, rows, with_images, SCORES);
 }
