@@ -115,6 +115,7 @@ def short_jobs(site: Site) -> list[Step]:
         tuning("bloom", "--dtype", "fp32"),
         tuning("gpt-oss"),
         tuning("mllama"),
+        *(job(model) for model in ("gemma2", "gemma4-moe", "qwen2-moe") for job in (tuning, answering)),
         answering("gpt-oss-mxfp4", "--top-logprobs", 2),
     ]
 
