@@ -29,7 +29,9 @@ static Defaults fine_tuning(Job job) {
     /* Three passes: fewer once they would show 25,000 sequences, and more until they make 80 steps. Preferences
      * overfit sooner, and sampled answers are new each time, so those start from one. */
     double passes = job.compares || job.group_size ? 1 : MIN(3, ceil(25000 / n));
-    double epochs = clamp(MAX(passes, ceil(80 / ceil(n / batch_size))), 1, 10);
+    /* An adapter starts from nothing, and is still learning a task's answers after 80. */
+    double least_steps = job.lora_alpha && !job.compares && !job.group_size ? 150 : 80;
+    double epochs = clamp(MAX(passes, ceil(least_steps / ceil(n / batch_size))), 1, 10);
     /* The usual 2e-5 at a 7B model's width, and more for a narrower one. LoRA takes ten times that at an alpha of 32,
      * and a larger alpha does a part of the rate's work. */
     double lr = MIN(2e-5 * pow(4096.0 / job.width, 0.75), 1e-4);
