@@ -83,6 +83,8 @@ bool data_open(TrainRun *run) {
     if (!check_flags_are_used(run, dataset_kinds(one), dataset_kinds(other))) return false;
     run->settings.longest = MAX(dataset_longest(one), dataset_longest(other));
     setup_keep_byte_tokenizer(run->setup, dataset_has_text(one) || dataset_has_text(other));
+    run->encoder.tokenizer = run->setup->tokenizer; /* which may just have gone */
+    run->encoder.chat = run->setup->chat;
     return true;
 }
 

@@ -190,6 +190,8 @@ fails "a file cannot give a command" 2 "--config cannot give it" train "${some[@
 given train --model tiny --data rows.jsonl --reward-command 'jq --unbuffered .token_ids[0]' --steps 1 --sample-every 1 \
     --out out --overwrite
 holds "a model's own dropout is off" '.[0].tokens > 0 and .[0].sampling_gap < 1e-4' out/metrics.jsonl
+ok "a new model samples after ids, which leave it no tokenizer" train --model "$SAMPLES/demo" --from-scratch \
+    --data rows.jsonl --reward-command 'jq --unbuffered .token_ids[0]' --steps 1 --max-new-tokens 2 --out out --overwrite
 ok "no refusal has saved a model" test ! -e none/model.safetensors
 
 done_testing
