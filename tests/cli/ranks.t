@@ -71,7 +71,7 @@ for sharding in "" --shard-weights; do
     alike "several micro-batches${sharding:+, sharded}: as on one CPU" adamw "small$sharding"
 done
 
-for family in gpt-oss mllama; do
+for family in gpt-oss mllama gemma4 gemma4-moe qwen2-moe; do
     model=(--model "$MODELS/$family" --data "$MODELS/$family/rows.jsonl" --steps 2 --lr 1e-3 --eps 1e-4
         --optimizer muon)
     given train "${model[@]}" --out "$family"
