@@ -218,6 +218,20 @@ static void load_piece(const Model *model, Transfer *transfer, Tensor to, const 
     transfer_in(transfer, model->backend, to, stored->data, type, weight->layout);
 }
 
+/* A checkpoint's weights are laid out as the model's files are, but its moments always have the experts stacked. */
+static void load_state_piece(const Model *model, Transfer *transfer, Tensor to, const Weight *w, const Piece *piece,
+                             const Store *store, Error *err) {
+    bool is_split = piece->split.count && !store_find(store, piece_trained_name(piece));
+    Shape shape = is_split ? split_shape(w, piece) : piece_shape(w, piece);
+    for (int64_t i = 0, count = is_split ? (int64_t)piece->split.count : 1; i < count && !failed(err); i++) {
+        const char *name = is_split ? piece->split.at[i].name : piece_trained_name(piece);
+        const StoredTensor *stored = store_find(store, name);
+        if (check_tensor(store, stored, name, shape, err))
+            load_piece(model, transfer, tensor_rows(to, i * to.rows / count, to.rows / count), w, stored);
+        stored_give_back_pages(stored);
+    }
+}
+
 bool optimizer_state_load(const Model *model, OptimizerState state, const char *path, Error *err) {
     Store store = {0};
     Transfer transfer = {0};
@@ -225,9 +239,7 @@ bool optimizer_state_load(const Model *model, OptimizerState state, const char *
     for (const Weight *w = model->weights; w < model->weights + model->weight_count; w++) {
         for (const Piece *piece = w->pieces; piece < w->pieces + w->piece_count && !failed(err); piece++) {
             Tensor to = state_piece(model, state, w, piece);
-            const StoredTensor *stored = store_find(&store, piece_trained_name(piece));
-            if (to.data && check_piece(&store, stored, w, piece, err)) load_piece(model, &transfer, to, w, stored);
-            stored_give_back_pages(stored);
+            if (to.data) load_state_piece(model, &transfer, to, w, piece, &store, err);
         }
         state_scatter(model, state, w);
     }

@@ -143,6 +143,21 @@ for name in gemma3 ministral3; do
 done
 is "gemma4's tower and audio encoder survive a merge" "$(other_parts gemma4.merged)" "$(other_parts "$MODELS/gemma4")"
 
+section "resuming"
+
+# resumes NAME MODEL FLAG...: a run that has lost its last two steps ends with the same bits.
+resumes() {
+    local job=("$TRAIN" --device cpu --model "$MODELS/$2" --data "$MODELS/$2/rows.jsonl" --steps 4 --batch-size 2
+        --lr 1e-3 --save-every 2 "${@:3}")
+    rm -rf whole cut && ok "$1 trains" "${job[@]}" --out whole
+    cp -r whole cut && rm -rf cut/checkpoint-4 cut/*model.safetensors
+    ok "$1 resumes" "${job[@]}" --out cut --resume
+    ok "$1 ends as if it had not stopped" cmp whole/*model.safetensors cut/*model.safetensors
+}
+for name in mixtral qwen2-moe qwen3-moe gemma4-moe gemma3 gemma4 gpt-neox phi3; do resumes "$name" "$name"; done
+resumes "mixtral from scratch" mixtral --from-scratch
+resumes "an adapter on experts" mixtral --lora-rank 2 --lora-targets q_proj,gate_up_proj,down_proj
+
 section "LoRA on experts"
 
 adapt() { "$TRAIN" --device cpu --model "$MODELS/$1" --data "$MODELS/$1/rows.jsonl" --lora-rank 2 --steps 4 --lr 3e-2 "${@:2}"; }
