@@ -101,18 +101,18 @@ typedef struct Config {
     NormKind norm;
     float norm_eps, norm_offset; /* the offset is added to each norm's weight */
     NormPlaces norm_places;
-    bool embedding_norm, no_final_norm;
     QkNorms qk_norms;
+    bool embedding_norm, no_final_norm;
     bool value_norm; /* by head, with no weight */
     bool qkv_bias, out_bias, mlp_bias, sinks;
-    Activation activation;
     bool gated;
+    Activation activation;
     Moe moe;
     const WeightFormat *stored_format; /* if the files hold quantized matrices, else NULL */
 
     bool parallel_branches;          /* the MLP reads the stream before attention is added, as in GPT-NeoX */
-    float branch_scale, logit_scale; /* multiply each branch's output, and the logits; 0 for none */
     bool stream_scales;              /* each block ends by multiplying the stream by a stored constant */
+    float branch_scale, logit_scale; /* multiply each branch's output, and the logits; 0 for none */
     float score_cap, logit_cap;      /* soft caps: x becomes cap * tanh(x / cap); 0 for none */
     int32_t layer_input_width;       /* per-layer embeddings: a third branch in each block reads so many numbers */
 
@@ -124,13 +124,13 @@ typedef struct Config {
     int32_t window; /* a query of a windowed layer sees this many keys, itself included */
     uint8_t kinds[MAX_LAYERS];
     int32_t layers_of_kind[LAYER_KINDS];
-    float score_scale;      /* 0 for 1 / sqrt(D) */
-    bool scores_over_depth; /* a further 1 / (layer + 1) */
-    HeadShape full_heads;   /* those of full layers, if they differ; else zeros */
-    bool keys_are_values;   /* in full layers, one matmul makes both */
+    HeadShape full_heads; /* those of full layers, if they differ; else zeros */
     /* KV sharing: so many layers at the end borrow the keys and values of the last earlier layer of their kind. */
     int32_t borrowers;
     bool borrowers_double_mlp;
+    bool keys_are_values;   /* in full layers, one matmul makes both */
+    bool scores_over_depth; /* scores are scaled by a further 1 / (layer + 1) */
+    float score_scale;      /* 0 for 1 / sqrt(D) */
 
     DropoutRates dropout;
     float init_std;

@@ -214,8 +214,10 @@ static void add_block(Place at, Block *b) {
 static void add_stack(Place at, Model *m) {
     const Config *c = at.c;
     int64_t positions = c->patch_size ? tower_slot_rows(c) : c->context + c->position_offset;
-    if (c->positions == POSITIONS_LEARNED) m->positions = add_linear(at, ROLE_POSITIONS, positions, c->width, false);
-    if (c->names->batched_positions) m->positions.weight->stored_shape = (Shape){3, {1, positions, c->width}};
+    if (c->positions == POSITIONS_LEARNED) {
+        m->positions = add_linear(at, ROLE_POSITIONS, positions, c->width, false);
+        if (c->names->batched_positions) m->positions.weight->stored_shape = (Shape){3, {1, positions, c->width}};
+    }
     if (c->embedding_norm) m->embedding_norm = add_norm(at, ROLE_EMBEDDING_NORM);
     m->blocks = NEW(Block, c->layers);
     for (at.layer = 0; at.layer < c->layers; at.layer++) add_block(at, &m->blocks[at.layer]);
