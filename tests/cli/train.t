@@ -73,9 +73,9 @@ done <<'END'
 END
 copy_model shape broad '.n_embd = 576 | .n_head = 9 | .n_inner = 2'
 given train --model broad --from-scratch --data rows.jsonl --steps 0 --out broad.model
-for case in 0:87 16:870 64:440; do
+for case in 0:3,8,5,9,87 16:5,8,8,15,870 64:5,8,8,15,440; do
     by_default 240 --model broad.model --lora-rank "${case%:*}"
-    is "the rate at a width of 576 and a LoRA rank of ${case%:*}" "$chosen" "[3,8,5,9,${case#*:}]"
+    is "the same at a width of 576 and a LoRA rank of ${case%:*}" "$chosen" "[${case#*:}]"
 done
 
 section "metrics"
