@@ -56,7 +56,7 @@ def load(folder: str | Path) -> Any:
 
 
 def batches_of(ids: list[int], batch: int, length: int) -> Sequence[torch.Tensor]:
-    return torch.tensor(ids, device=DEVICE).unfold(0, length + 1, length)[: STEPS * batch].split(batch)
+    return list(torch.tensor(ids, device=DEVICE).unfold(0, length + 1, length)[: STEPS * batch].split(batch))
 
 
 def pytorch_losses(
