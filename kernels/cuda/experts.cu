@@ -137,7 +137,7 @@ DEVICE float visit_backward(Elem *dx, const Elem *dy, const Elem *x, float weigh
 DEVICE void start_dlogits(float *dlogits, const CombineBackward &c, int64_t token, float mean) {
     const Routing &r = c.routing;
     const float *p = r.probabilities ? r.probabilities + token * r.experts : NULL;
-    const float *slopes = c.slopes.data ? element<float>(c.slopes, {token, 0}) : NULL;
+    const float *slopes = p && c.slopes.data ? element<float>(c.slopes, {token, 0}) : NULL;
     float mean_slope = 0;
     if (slopes) ALONG_ROW(e, r.experts, 1) mean_slope += p[e] * slopes[e];
     if (slopes) mean_slope = block_sum(mean_slope);
