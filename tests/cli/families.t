@@ -25,9 +25,9 @@ for shape in *.config; do
     ok "$family learns two sentences" "$TRAIN" --model "$shape" --from-scratch --data two.jsonl --out "$family" \
         --device cpu --threads 1 --steps 300 --lr 1e-2
     holds "$family regenerates both sentences from left-padded prefixes" "map(.text) == $rests" \
-        <("$GENERATE" --model "$family" --device cpu --prompts padded.jsonl --json 2>/dev/null)
+        <("$GENERATE" --model "$family" --device cpu --prompts padded.jsonl --max-new-tokens 64 --json 2>/dev/null)
     holds "$family regenerates them in fp16 on a GPU" "map(.text) == $rests" \
-        <("$EMU_GENERATE" --model "$family" --device cuda:1 --prompts padded.jsonl --json 2>/dev/null)
+        <("$EMU_GENERATE" --model "$family" --device cuda:1 --prompts padded.jsonl --max-new-tokens 64 --json 2>/dev/null)
 done
 
 section "saving"

@@ -13,6 +13,7 @@ cat >stacks.json <<'END'
     "attention_dkv_kernel<.*, 64>": {"89": 8},
     "attention_forward_kernel<.*, 64>": {"120": 16},
     "attention_forward_kernel<.*, 128>": {"75": 24, "100": 8, "120": 8},
+    "combine_backward_kernel<float, 4>": {"120": 8},
     "gemv_kernel<.*, 8>": {"100": 8},
     "gemv_kernel<.*, 16>": {"75": 8, "80": 8, "89": 8},
     "gemv_short_kernel<.*, 8, 8, .*0>": {"120": 8},
