@@ -60,7 +60,8 @@ bool objective_choose(TrainRun *run, const Dataset *data, RowUses *uses) {
                     objective_title(kind));
     if (kind != OBJECTIVE_SFT && run->setup->config.moe.balance)
         note("the config's load-balancing loss is for SFT, and is left out of %s", objective_title(kind));
-    return settings_resolve_objective(&run->settings, run->setup, kind, kinds.prompts > 0, run->err);
+    bool samples = kind == OBJECTIVE_GRPO || kinds.prompts;
+    return settings_resolve_objective(&run->settings, run->setup, kind, samples, run->err);
 }
 
 static bool check_references(const TrainRun *run, const Dataset *data) {
@@ -91,6 +92,9 @@ bool objective_check_rows(const TrainRun *run, const Dataset *data, const char *
                       : o.kind == OBJECTIVE_KTO ? kinds.desirable + kinds.undesirable
                       : o.samples               ? kinds.prompts
                                                 : kinds.sequences - kinds.prompts;
+    if (fitting < kinds.sequences && o.kind == OBJECTIVE_GRPO)
+        return fail(run->err, flag, 0,
+                    "GRPO needs rows, such as {\"prompt\": \"...\"}, and a text or a token shard has none");
     if (fitting < kinds.sequences)
         return fail(run->err, flag, 0, "this run of %s takes only %s, but %lld of the sequences are of other rows",
                     objective_title(o.kind), what, (long long)(kinds.sequences - fitting));

@@ -34,6 +34,9 @@ for example in "$ROOT"/scripts/rewards/*; do
     holds "the example ${example##*/} works" 'length == 6 and all(.reward | numbers)' out/samples.jsonl
 done
 
+echo "One prompt a line" >lines.txt
+DATA=lines.txt fails_late "has no prompts in a text" "--data: GRPO needs rows" rewarded 'jq --unbuffered 1'
+
 section "a reward command that fails"
 
 # After the four samples of each of two steps.
