@@ -13,6 +13,7 @@ typedef struct {
     bool labels; /* a row whose "label" is false is read, where it would be left out */
     enum { PROMPTS_NEVER, PROMPTS_IF_UNANSWERED, PROMPTS_ALWAYS } prompts; /* which rows are read as for generation */
     bool all_fields; /* the caller has a use for each of a row's fields, so none is refused */
+    bool is_side;    /* the row was made of a pair's visible fields, so no name in it is hidden again */
 } RowUses;
 
 /* What reading needs to know of the model. */

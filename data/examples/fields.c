@@ -29,6 +29,7 @@ static bool was_mapped_away(const char *key, const EncodeContext *encoder) {
 
 /* --ignore tools only accepts that a template may leave them out. */
 static bool is_hidden(const char *key, const EncodeContext *encoder) {
+    if (encoder->uses.is_side) return false;
     return was_mapped_away(key, encoder) || (is_ignored(encoder, key) && strcmp(key, "tools") != 0);
 }
 

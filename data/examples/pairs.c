@@ -52,7 +52,7 @@ static bool cut_turns(Json row, json_object *answer, size_t shared) {
     json_object_object_add(row.object, "prompt", turns);
     json_object_object_add(row.object, "completion", new_slice(answer, shared, json_length(answer)));
     return stands_alone || json_fail(row, "\"chosen\" and \"rejected\" begin with other turns than \"prompt\", which "
-                                          "would be lost; take it out of the row, or put it in both");
+                                          "would be lost; give --ignore prompt to leave it out");
 }
 
 /* A space belongs to the word after it, as in a token. */
@@ -114,13 +114,12 @@ static bool put_answer(Json row, json_object *const *answers, Side side, const E
                           "prompt=NAME");
 }
 
-static json_object *new_row_without_sides(Json given, const EncodeContext *encoder) {
-    json_object *row = json_object_new_object();
-    json_object_object_foreach (given.object, key, value) {
-        if (!names_include("chosen,rejected", key) && !is_ignored(encoder, key))
-            json_object_object_add(row, key, json_object_get(value));
+static json_object *new_row_without_sides(Example *seen, Json given, const EncodeContext *encoder) {
+    json_object *row = json_object_new_object(), *visible = visible_fields(seen, given, encoder);
+    json_object_object_foreach (visible, key, value) {
+        if (!names_include("chosen,rejected", key)) json_object_object_add(row, key, json_object_get(value));
     }
-    if (json_has(given, "tools")) json_object_object_add(row, "tools", json_object_get(json_get(given, "tools")));
+    json_object_put(visible);
     json_object_set_userdata(row, json_object_get_userdata(given.object), NULL); /* see row_is_record */
     return row;
 }
@@ -128,11 +127,14 @@ static json_object *new_row_without_sides(Json given, const EncodeContext *encod
 bool example_for_side(Example *example, Json given, Side side, const EncodeContext *encoder) {
     EncodeContext plain = *encoder;
     plain.uses.labels = false;
+    plain.uses.is_side = true;
+    Example seen = {0};
     Json row = given;
-    row.object = new_row_without_sides(given, encoder);
+    row.object = new_row_without_sides(&seen, given, encoder);
     json_object *answers[SIDE_COUNT];
     for (Side each = 0; each < SIDE_COUNT; each++) answers[each] = new_answer(json_get(given, side_keys[each]));
     bool ok = put_answer(row, answers, side, encoder) && example_for_training(example, row, &plain);
+    example->took_columns = seen.took_columns;
     if (ok && example->lengths.count > 1)
         ok = json_fail(row,
                        "under this template the answers in \"%s\" need several sequences, and a side is one; give "

@@ -116,6 +116,11 @@ reads "lone turns after a conversation" '{conversations: [{from: "human", value:
     chosen: {from: "gpt", value: "A"}, rejected: {from: "gpt", value: "B"}}' "$CHATS"
 reads "an instruction" '{instruction: "Q", chosen: "A", rejected: "B"}' "$CHATS"
 reads "columns" '{q: "Q", good: "A", bad: "B"}' "$CHATS" --chat --column prompt=q --column chosen=good --column rejected=bad
+reads "a side from the column that SFT learns" '{prompt: "Q", completion: "A", bad: "B"}' "$CHATS" --chat \
+    --column chosen=completion --column rejected=bad
+reads "a prompt that is ignored" '{prompt: "R", chosen: chat("Q", "A"), rejected: chat("Q", "B")}' "$CHATS" --ignore prompt
+reads "a completion that is ignored" '{prompt: "Q", completion: "C", chosen: "A", rejected: "B"}' "$CHATS" --chat \
+    --ignore completion
 reads "one side as SFT" '{prompt: "Q", chosen: "A", rejected: "B"}' "Q⟦A<end>⟧" --column completion=chosen
 reads "--objective sft" '{messages: chat("Q", "A"), chosen: "A", rejected: "B"}' "u:Q<end>a:⟦A<end>⟧" --objective sft
 reads "a pair that is cut to no target goes whole" '{prompt: ("Q", "Long"), chosen: "A", rejected: "B"}' \
