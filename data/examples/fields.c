@@ -257,7 +257,6 @@ static Sorting sorting_of(RowForm form, Json row, const EncodeContext *encoder, 
 
 /* Of several that may not be lost, an answer is named first, as mending that changes the row's form. */
 bool sort_fields(Example *example, Json row, const EncodeContext *encoder, bool training) {
-    if (encoder->uses.all_fields) return true;
     Sorting s = sorting_of(example->form, row, encoder, training);
     Text risky = {0};
     const char *named = NULL;
@@ -267,6 +266,10 @@ bool sort_fields(Example *example, Json row, const EncodeContext *encoder, bool 
             is_ignored(encoder, key) || (training && is_row_verdict(key, value, s.form)))
             continue;
         Risk risk = risk_of(&s, key, value);
+        if (encoder->uses.all_fields) {
+            if (risk && risk != OF_NO_USE) name_list_add(&example->passed_over, key);
+            continue;
+        }
         if (!risk) name_list_add(&example->passed_over, key);
         if (risk) text_printf(&risky, "%s%s", risky.count ? "," : "", key);
         if (!risk || (named && (risk != OF_ANSWER || worst == OF_ANSWER))) continue;

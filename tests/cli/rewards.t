@@ -15,6 +15,7 @@ section "a reward command"
 
 jq -nc '{prompt: "$(touch run) `touch run` \"\n\u0000", id: 7, n: 5, stop: "x", context: {a: [1]}}, {prompt: "b"}' >odd.jsonl
 DATA=odd.jsonl given rewarded 'echo >>starts; tee asked | jq --unbuffered -c "{long: (.token_ids | length), half: 0.5}"'
+contains "leaves a note of a field that may have been for the model" "$stderr" 'passed over "context"'
 is "is started once" "$(wc -l <starts)" 1
 ok "gets text only as JSON" test ! -e run
 holds "gets each sample with all of its row's fields" '.[0] as $row | .[2:] | length == 12 and
