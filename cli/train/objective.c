@@ -58,6 +58,9 @@ bool objective_choose(TrainRun *run, const Dataset *data, RowUses *uses) {
                     "%s scores a model against the one that its run began with, which --eval-only lacks; give these "
                     "rows to that run as --val-data",
                     objective_title(kind));
+    if (kind == OBJECTIVE_KTO && !a->objective)
+        note("every row has a \"label\", so this is KTO, which makes the false rows' answers less likely; if the label "
+             "is a class, give --ignore label to learn them all");
     if (kind != OBJECTIVE_SFT && run->setup->config.moe.balance)
         note("the config's load-balancing loss is for SFT, and is left out of %s", objective_title(kind));
     bool samples = kind == OBJECTIVE_GRPO || kinds.prompts;

@@ -145,6 +145,9 @@ objective_of() {
 }
 MIXED='{prompt: "Q", completion: "A", label: (true, false)}'
 is "true and false" "$(objective_of "$MIXED")" kto
+contains "true and false, with a word for those whose label is a class" "$(<notes)" "this is KTO"
+is "that are ignored" "$(objective_of "$MIXED" --ignore label)" sft
+is "that are the answers" "$(objective_of '{prompt: "Q", label: (true, false)}' --column completion=label)" sft
 is "only true" "$(objective_of '{prompt: "Q", completion: "A", label: true}')" sft
 is "on some rows" "$(objective_of "$MIXED"', {prompt: "Q", completion: "A"}')" sft
 contains "on some rows, the false are left out" "$(<notes)" "1 row left out for being marked false"
