@@ -33,7 +33,16 @@ static float start_of_last_stretch(Curve rates) {
     return 0;
 }
 
+static bool had_no_signal(const History *history) {
+    Curve norms = history->curves[CURVE_GRAD_NORM];
+    for (size_t i = 0; i < norms.count; i++)
+        if (norms.at[i].value) return false;
+    return history->curves[CURVE_REWARD].count > 0;
+}
+
 void history_note_trend(const History *history, bool keeps_best) {
+    if (had_no_signal(history))
+        note("the rewards never differed within a group, so nothing was learned: look at the answers in samples.jsonl");
     Curve losses = history->curves[CURVE_VAL_LOSS];
     if (!losses.count || history->curves[CURVE_VAL_REWARD].count) return; /* a reward has no scale that we know */
     float stretch = start_of_last_stretch(history->curves[CURVE_RATE]);

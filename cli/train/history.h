@@ -29,6 +29,7 @@ typedef struct {
 void history_add(History *history, const char *metric, Point point);
 /* NAN if that step has none. */
 double history_at(const History *history, CurveKind kind, int64_t step);
-/* Says so if the validation loss ends while it is still falling fast, or after it has turned up. */
+/* Says so if the validation loss ends while it is still falling fast, or after it has turned up; and if no reward has
+ * given a gradient. */
 void history_note_trend(const History *history, bool keeps_best);
 void history_free(History *history);

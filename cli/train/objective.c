@@ -84,6 +84,27 @@ static bool check_references(const TrainRun *run, const Dataset *data) {
     return true;
 }
 
+static bool has_equal_sides(const Dataset *data, int64_t pair) {
+    int32_t length = dataset_length(data, 2 * pair);
+    if (length != dataset_length(data, 2 * pair + 1)) return false;
+    size_t words = 3 * (size_t)length;
+    int32_t *one = NEW(int32_t, 2 * words), *other = one + words;
+    dataset_read(data, 2 * pair, one, one + length, one + 2 * (size_t)length);
+    dataset_read(data, 2 * pair + 1, other, other + length, other + 2 * (size_t)length);
+    bool equal = !memcmp(one, other, words * sizeof *one);
+    free(one);
+    return equal;
+}
+
+/* They stay, as in TRL. */
+static void note_equal_sides(const Dataset *data, const char *flag) {
+    long long count = 0, pairs = dataset_examples(data);
+    for (int64_t pair = 0; pair < pairs; pair++) count += has_equal_sides(data, pair);
+    if (count)
+        note("%s: in %lld of %lld pairs the sides are the same, or differ only past --seq-len, so they teach nothing",
+             flag, count, pairs);
+}
+
 bool objective_check_rows(const TrainRun *run, const Dataset *data, const char *flag) {
     ObjectiveSettings o = run->settings.objective;
     DataKinds kinds = dataset_kinds(data);
@@ -101,6 +122,7 @@ bool objective_check_rows(const TrainRun *run, const Dataset *data, const char *
     if (fitting < kinds.sequences)
         return fail(run->err, flag, 0, "this run of %s takes only %s, but %lld of the sequences are of other rows",
                     objective_title(o.kind), what, (long long)(kinds.sequences - fitting));
+    if (o.kind == OBJECTIVE_DPO) note_equal_sides(data, flag);
     if (run->teacher.args.model && !teacher_check_data(&run->teacher, run->setup, data, run->err)) return false;
     return !run->args->reward || check_references(run, data);
 }

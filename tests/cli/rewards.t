@@ -35,6 +35,10 @@ for example in "$ROOT"/scripts/rewards/*; do
     holds "the example ${example##*/} works" 'length == 6 and all(.reward | numbers)' out/samples.jsonl
 done
 
+given rewarded 'jq --unbuffered ".token_ids | add"'
+ok "one that gives a signal is not reported" test "${stderr/nothing was learned/}" = "$stderr"
+given rewarded 'jq --unbuffered 1'
+contains "one that gives all the same is reported" "$stderr" "nothing was learned"
 echo "One prompt a line" >lines.txt
 DATA=lines.txt fails_late "has no prompts in a text" "--data: GRPO needs rows" rewarded 'jq --unbuffered 1'
 
@@ -119,13 +123,17 @@ reads "an instruction" '{instruction: "Q", chosen: "A", rejected: "B"}' "$CHATS"
 reads "columns" '{q: "Q", good: "A", bad: "B"}' "$CHATS" --chat --column prompt=q --column chosen=good --column rejected=bad
 reads "a side from the column that SFT learns" '{prompt: "Q", completion: "A", bad: "B"}' "$CHATS" --chat \
     --column chosen=completion --column rejected=bad
-reads "a prompt that is ignored" '{prompt: "R", chosen: chat("Q", "A"), rejected: chat("Q", "B")}' "$CHATS" --ignore prompt
+reads "a prompt that is ignored" '{prompt: "R", chosen: chat("Q", "A"), rejected: chat("Q", "B")}' "$CHATS" \
+    --ignore prompt
 reads "a completion that is ignored" '{prompt: "Q", completion: "C", chosen: "A", rejected: "B"}' "$CHATS" --chat \
     --ignore completion
 reads "one side as SFT" '{prompt: "Q", chosen: "A", rejected: "B"}' "Q⟦A<end>⟧" --column completion=chosen
 reads "--objective sft" '{messages: chat("Q", "A"), chosen: "A", rejected: "B"}' "u:Q<end>a:⟦A<end>⟧" --objective sft
 reads "a pair that is cut to no target goes whole" '{prompt: ("Q", "Long"), chosen: "A", rejected: "B"}' \
     "Q⟦A<end>⟧ Q⟦B<end>⟧" --seq-len 4
+reads "sides that are the same, or are cut to be" '{prompt: "Q", chosen: "AAA1", rejected: ("AAA1", "AAA2", "BBB1")}' \
+    "Q⟦AAA⟧ Q⟦AAA⟧ Q⟦AAA⟧ Q⟦AAA⟧ Q⟦AAA⟧ Q⟦BBB⟧" --seq-len 4
+contains "sides that are the same are counted" "$(<notes)" "in 2 of 3 pairs the sides are the same"
 refuses "no prompt" '{question: "Q", chosen: "A", rejected: "B"}' 'row.jsonl:1: "chosen" and "rejected" need a "prompt"'
 refuses "two prompts" '{prompt: "R", chosen: chat("Q", "A"), rejected: chat("Q", "B")}' "which would be lost"
 refuses "a field that would be lost" '{prompt: "Q", context: "C", chosen: "A", rejected: "B"}' '"context" may be part'
