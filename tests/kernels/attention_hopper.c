@@ -159,10 +159,10 @@ static void check_one_sided(const Target *t, int head_size) {
 
 static void test(const Target *t) {
     if (t->backend->device.capability == 90 && t->type != F32 && !getenv("CAUSAL_HOPPER_ATTENTION"))
-        tap_ok(for_hopper(t, 64), "%s: its own kernels are in use, which needs 90a in CUDA_ARCHS", t->name);
+        tap_ok(for_hopper(t, 64, 0), "%s: its own kernels are in use, which needs 90a in CUDA_ARCHS", t->name);
     for (int head_size = 64; head_size <= 128; head_size *= 2) {
         SCRATCH_SCOPE;
-        if (skip_if(!for_hopper(t, head_size), "Hopper's kernels need an sm_90 and a 16-bit type")) continue;
+        if (skip_if(!for_hopper(t, head_size, 0), "Hopper's kernels need an sm_90 and a 16-bit type")) continue;
         check_cases(t, head_size);
         check_late_maximum(t, head_size);
         check_among_nan(t, head_size, 0);
@@ -176,7 +176,7 @@ static void test(const Target *t) {
 }
 
 static void test_turned_off(const Target *t) {
-    tap_ok(!for_hopper(t, 64) && t->backend->device.capability == 90,
+    tap_ok(!for_hopper(t, 64, 0) && t->backend->device.capability == 90,
            "%s: CAUSAL_HOPPER_ATTENTION=0 turns it off, and it is still an sm_90", t->name);
 }
 
