@@ -55,6 +55,8 @@ void config_set_dropout(Config *config, float rate) {
 float config_score_scale(const Config *config, int layer) {
     double scale = config->score_scale;
     if (!scale) scale = 1 / sqrt(config_heads(config, config_kind(config, layer)).size);
+    double gain = config_rotates(config, layer) ? rope_score_gain(config->rope[config_rope_kind(config, layer)]) : 1;
+    scale *= gain * gain;
     return (float)(config->scores_over_depth ? scale / (layer + 1) : scale);
 }
 

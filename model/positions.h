@@ -27,6 +27,10 @@ typedef struct {
 
 /* How many pairs of a head's channels turn. */
 static inline int rope_pairs(Rope rope, int head_size) { return (int)(head_size * (rope.share ? rope.share : 1)) / 2; }
+static inline bool rope_is_partial(Rope rope) { return rope.share && rope.share < 1; }
+/* If the whole head turns, the scores take the gain, squared, and 16-bit keys keep their range. */
+static inline float rope_score_gain(Rope rope) { return rope.gain && !rope_is_partial(rope) ? rope.gain : 1; }
+static inline float rope_table_gain(Rope rope) { return rope.gain && rope_is_partial(rope) ? rope.gain : 1; }
 static inline bool rope_follows_length(Rope rope) { return rope.kind == ROPE_DYNAMIC || rope.kind == ROPE_LONG; }
 /* Sequences of two lengths have the same frequencies if this is the same. It is 0 within the original context. */
 int32_t rope_stretch(Rope rope, int32_t length);

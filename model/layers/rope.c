@@ -13,7 +13,7 @@ void rope_prepare(Tape *t) {
             &(RopeCosSin){.cos_sin = t->cos_sin[kind],
                           .frequencies = rope_follows_length(rope) ? t->frequencies : shared,
                           .positions = t->inputs.positions,
-                          .gain = rope.gain ? rope.gain : 1});
+                          .gain = rope_table_gain(rope)});
     }
 }
 
