@@ -29,14 +29,14 @@ typedef struct {
     Biases penalties; /* the presence and frequency penalties of its new tokens */
     OutputText output;
     char *failure;
-    bool met_bad_logits; /* which is then the failure */
     int32_t reused;      /* tokens of the prompt that the prefix cache had */
+    bool met_bad_logits; /* which is then the failure */
 
     /* The scheduler's. */
+    bool awaits_fork;          /* it is idle until the sequence before it has computed their stem */
     int32_t encoded;           /* canvases whose keys are there */
     int32_t first_unit, units; /* what this step passes through the tower */
     int32_t cached;            /* tokens whose keys and values are in the cache */
-    bool awaits_fork;          /* it is idle until the sequence before it has computed their stem */
     int32_t rows, drafts;      /* what this step computes: so many tokens, and then so many draft tokens */
     PageTable tables[LAYER_KINDS];
     PageHashes hashes;
