@@ -13,7 +13,7 @@
 # Settings: NVCC= (empty) leaves CUDA out, MPI= Open MPI, STB= stb_image and CSV= libcsv; CUDA_ARCHS="80 90a" picks
 # GPUs. docs/install.md has them all.
 
-VERSION := 0.3.0
+VERSION := 0.4.0
 
 # conda's compilers export a BUILD that names the platform, and flags that would undo -O3 and CPU_FLAGS.
 ifdef CONDA_TOOLCHAIN_BUILD
